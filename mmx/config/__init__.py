@@ -1,0 +1,1 @@
+"""Finding, reading, checking, fitting and storing configs."""

@@ -1,0 +1,76 @@
+"""From a config's name to its file."""
+
+import ast
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmx.errors import MmxError, did_you_mean
+from mmx.files import PathLike
+from mmx.openmmlab import SCOPES
+from mmx.openmmlab.python import package_folder
+from mmx.plugins import ConfigFolder
+from mmx.plugins.manager import declared, owner_of, resolve, skipped_plugins
+
+
+@dataclass(frozen=True)
+class NamedConfig:
+    name: str
+    path: Path
+    plugin: str
+
+    @property
+    def summary(self) -> str:
+        try:
+            return (ast.get_docstring(ast.parse(self.path.read_bytes())) or "").partition("\n")[0]
+        except SyntaxError as error:
+            return f"Syntax error in line {error.lineno}"
+
+
+def named_configs() -> list[NamedConfig]:
+    """Every shipped and plugin config, those in `_base_/` included."""
+    configs = []
+    for declaration in declared(ConfigFolder).values():
+        folder = Path(next(iter(resolve(declaration).__path__)))
+        plugin = owner_of(declaration).name
+        paths = sorted(path for path in folder.rglob("*.py") if path.name != "__init__.py")
+        configs += [NamedConfig(path.relative_to(folder).as_posix(), path, plugin) for path in paths]
+    return configs
+
+
+def find_config(reference: PathLike) -> Path:
+    """A path, a shipped or plugin config's name (alone, or after `configs/`), or `package::name`."""
+    text = str(reference)
+    if "::" in text:
+        return find_base(text)
+    path = Path(text).expanduser()
+    if path.is_file():
+        return path
+    beside = [str(path.with_name(other.name)) for other in path.parent.glob("*.py")] if path.name else []
+    return _by_name(path.as_posix().removeprefix("configs/"), text, beside)
+
+
+def find_base(reference: str) -> Path:
+    package, _, name = reference.partition("::")
+    if package == "mmx":
+        return _by_name(name, reference, [])
+    if package not in SCOPES:
+        raise MmxError(f"'{reference}' names no known package.{did_you_mean(package, ('mmx', *SCOPES))}")
+    folder = package_folder(package) / ".mim" / "configs"
+    path = folder / f"{name.removesuffix('.py')}.py"
+    if not path.is_file():
+        names = (other.relative_to(folder).as_posix() for other in folder.rglob("*.py"))
+        raise MmxError(f"There is no config '{reference}'.{did_you_mean(name, names)}")
+    return path
+
+
+def _by_name(name: str, typed: str, beside: list[str]) -> Path:
+    configs = named_configs()
+    file_name = f"{name.removesuffix('.py')}.py"
+    matches = [config for config in configs if config.name == file_name]
+    if len(matches) > 1:
+        owners = " and ".join(f"'{config.plugin}'" for config in matches)
+        raise MmxError(f"Plugins {owners} both have a config '{file_name}'. Give its path, such as {matches[0].path}.")
+    if not matches:
+        hint = did_you_mean(file_name, [config.name for config in configs] + beside, listing=False)
+        raise MmxError(f"There is no config '{typed}'.{hint or ' `mmx configs` lists them.'}{skipped_plugins()}")
+    return matches[0].path

@@ -1,0 +1,168 @@
+"""Fits a config to the user's data and command line. It says what it changed, and refuses shapes it doesn't know."""
+
+import math
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from mmx.config.checking import check_keys
+from mmx.config.overrides import TOP_LEVEL_KEYS
+from mmx.config.reading import Settings
+from mmx.errors import MmxError, did_you_mean
+from mmx.messages import log
+from mmx.preprocess import Preprocess
+
+T = TypeVar("T")
+
+_DEFAULTS: Settings = {
+    "default_scope": "mmpretrain",
+    "data": {},
+    "randomness": {"seed": 0},
+    "train_cfg": {"type": "ProgressLoop"},
+    "val_cfg": {"type": "ValidationLoop"},
+    "val_evaluator": [],
+    "optim_wrapper": {"type": "OptimWrapper"},
+    "train_dataloader": {
+        "batch_size": 32,
+        "dataset": {"type": "CachedImages"},
+        "sampler": {"type": "EpochSampler"},
+    },
+    "val_dataloader": {
+        "batch_size": 32,
+        "dataset": {"type": "CachedImages"},
+        "sampler": {"type": "EpochSampler", "shuffle": False},
+    },
+}
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """A config's `data` section."""
+
+    path: str | None = None
+    format: str | None = None
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)
+    val_fraction: float = 0.15
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.val_fraction, float) and 0 < self.val_fraction < 1):
+            raise MmxError(f"data.val_fraction must lie between 0 and 1, not {self.val_fraction!r}.")
+
+
+def section(settings: Settings, key: str, kind: type[T]) -> T:
+    """One of mmx's own sections of a config, checked and typed."""
+    values = settings.get(key, {})
+    if not isinstance(values, dict):
+        raise MmxError(f"{key} must be a dict, as in {key} = dict(...), not {values!r}.")
+    check_keys(values, (item.name for item in fields(kind)), key)  # type: ignore[arg-type]
+    return kind(**values)
+
+
+def complete(settings: Settings) -> Settings:
+    """The keys that mmx reads, with its defaults filled in. Anything else is a variable of the config file."""
+    for key in settings.keys() - TOP_LEVEL_KEYS:
+        if key in ("load_from", "resume") and settings[key]:
+            raise MmxError(f"{key} is not supported. To start from weights, give the model an init_cfg.")
+        if hint := did_you_mean(key, TOP_LEVEL_KEYS, listing=False, cutoff=0.87):
+            raise MmxError(f"mmx reads no key '{key}'.{hint}")
+    for key in ("model", "preprocess", "optim_wrapper", "train_cfg"):
+        if not isinstance(settings.get(key), dict):
+            raise MmxError(f"it has no `{key} = dict(...)`. Start from one of `mmx configs`: _base_ = 'mmx::NAME.py'.")
+    return _with_defaults({key: value for key, value in settings.items() if key in TOP_LEVEL_KEYS}, _DEFAULTS)
+
+
+def _with_defaults(values: Any, defaults: Any) -> Any:
+    if not isinstance(defaults, dict):
+        return values
+    if not isinstance(values, dict) or values.get("type", defaults.get("type")) != defaults.get("type"):
+        return values
+    filled = {
+        key: _with_defaults(values.get(key, {} if isinstance(default, dict) else default), default)
+        for key, default in defaults.items()
+    }
+    return {**filled, **{key: value for key, value in values.items() if key not in filled}}
+
+
+def fit_to_request(
+    settings: Settings,
+    *,
+    epochs: int | None = None,
+    time: str | float | None = None,
+    imgsz: int | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+) -> None:
+    loop = settings["train_cfg"]
+    if loop["type"] != "ProgressLoop":
+        raise MmxError(f"train_cfg.type must be 'ProgressLoop', which owns the schedule, not {loop['type']!r}.")
+    if epochs is not None and time is not None:
+        raise MmxError("Give --epochs or --time, not both.")
+    if epochs is not None or time is not None:
+        loop.update(epochs=epochs, time=time)
+    if loop.get("time") is not None:
+        loop["time"] = parse_duration(loop["time"])
+    if batch is not None:
+        settings["train_dataloader"]["batch_size"] = batch
+    if seed is not None:
+        settings["randomness"]["seed"] = seed
+    if imgsz is not None:
+        _fit_input_size(settings, imgsz)
+    _whole_number("train_cfg.max_epochs", loop.get("max_epochs"), 1)
+    _whole_number("--epochs", 1 if loop.get("epochs") is None else loop["epochs"], 1)
+    _whole_number("The seed", settings["randomness"]["seed"], 0)
+    for key in ("train_dataloader", "val_dataloader"):
+        _whole_number(f"{key}.batch_size", settings[key]["batch_size"], 1)
+    section(settings, "preprocess", Preprocess)
+
+
+def _whole_number(name: str, value: Any, least: int) -> None:
+    if not (isinstance(value, int) and least <= value < 2**32):
+        raise MmxError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def parse_duration(value: str | float) -> float:
+    """Seconds from "90s", "10m", "1.5h" or "1h30m". A number is seconds; text without a unit is ambiguous."""
+    seconds = value
+    if isinstance(value, str):
+        part = r"\s*(\d*\.?\d+)\s*(?:(h)(?:rs?|ours?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?)\s*"
+        parts = re.findall(part, value.lower()) if re.fullmatch(f"(?:{part})+", value.lower()) else []
+        seconds = sum(float(number) * _SECONDS["".join(unit)] for number, *unit in parts)
+    if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise MmxError(f"'{value}' is not a length of time. Write it with a unit, as in 90s, 10m or 1h30m.")
+    return float(seconds)
+
+
+def _fit_input_size(settings: Settings, size: int) -> None:
+    spec = section(settings, "preprocess", Preprocess)
+    for key in ("resize", "crop"):
+        if old := getattr(spec, key):
+            _change(settings["preprocess"], "preprocess", key, round(old * size / spec.size))
+
+
+def fit_to_classes(settings: Settings, classes: int) -> None:
+    """Size the model for the data's classes and the preprocessing's channels."""
+    model = settings["model"]
+    if not all(isinstance(model.get(part), dict) for part in ("backbone", "head")):
+        raise MmxError("mmx can fit only a classifier with model.backbone and model.head to the data.")
+    if "num_classes" not in model["head"]:
+        raise MmxError("model.head has no num_classes, so mmx can't size it for the data. Add num_classes=None.")
+    _set_everywhere(model, "model", "num_classes", classes)
+    if "in_channels" in model["backbone"]:
+        _change(
+            model["backbone"], "model.backbone", "in_channels", section(settings, "preprocess", Preprocess).channels
+        )
+
+
+def _set_everywhere(node: Settings, where: str, key: str, value: int) -> None:
+    if key in node:
+        _change(node, where, key, value)
+    for name, child in node.items():
+        if isinstance(child, dict) and name != "backbone":
+            _set_everywhere(child, f"{where}.{name}", key, value)
+
+
+def _change(node: Settings, where: str, key: str, value: int) -> None:
+    if node[key] != value:
+        log.info(f"Set {where}.{key} to {value}" + (f" (was {node[key]})" if node[key] is not None else ""))
+        node[key] = value

@@ -1,0 +1,25 @@
+"""From the CONFIG that a user names to complete settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmx.config.find import find_config
+from mmx.config.fitting import complete
+from mmx.config.overrides import apply_overrides
+from mmx.config.reading import Settings, read_config, run_custom_imports
+from mmx.errors import MmxError
+from mmx.files import PathLike, shown
+
+
+def load_config(reference: PathLike, overrides: Mapping[str, Any] | None = None) -> tuple[Path, Settings]:
+    path = find_config(reference)
+    written = read_config(path)
+    try:
+        # Defaults first, so that an override can reach or suggest a key that the file leaves out.
+        settings = {**written, **complete(written)}
+    except MmxError as error:
+        raise MmxError(f"{shown(path)}: {error}") from None
+    apply_overrides(settings, overrides or {})
+    run_custom_imports(settings, path)
+    return path, complete(settings)

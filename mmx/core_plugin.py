@@ -1,0 +1,23 @@
+"""The host's own components and configs, declared as any plugin's are."""
+
+from mmx.plugins import Component, ConfigFolder, hookimpl
+
+
+@hookimpl
+def mmx_components() -> list[Component]:
+    return [
+        Component(name, f"mmx.engine.{module}:{name}", summary, registry)
+        for registry, module, name, summary in [
+            ("LOOPS", "loop", "ProgressLoop", "Trains for a number of epochs or a wall time"),
+            ("LOOPS", "validation", "ValidationLoop", "Accuracy, macro F1 and the loss on validation data"),
+            ("DATASETS", "dataset", "CachedImages", "A split's images, decoded once and served in whole batches"),
+            ("DATA_SAMPLERS", "sampler", "EpochSampler", "Seeded order, with rare classes drawn more often"),
+            ("TRANSFORMS", "transforms", "FrameImage", "Reads a file and frames it as `preprocess` says"),
+            ("TRANSFORMS", "transforms", "ScaleImage", "Scales pixel values as `preprocess` says"),
+        ]
+    ]
+
+
+@hookimpl
+def mmx_configs() -> list[ConfigFolder]:
+    return [ConfigFolder("shipped", "mmx_configs", "The configs that come with mmx")]

@@ -1,0 +1,29 @@
+"""Builds a config's parts, and turns what goes wrong there into a message about the config."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from mmengine.registry import MODELS, DefaultScope
+
+from mmx.config.reading import Settings
+from mmx.engine.components import register_components
+from mmx.errors import MmxError, describe
+
+
+@contextmanager
+def building(what: str, settings: Settings) -> Iterator[None]:
+    register_components()
+    try:
+        with DefaultScope.overwrite_default_scope(settings["default_scope"]):
+            yield
+    except (MmxError, OSError):
+        raise
+    except Exception as error:
+        raise MmxError(f"The config's {what} can't be built: {describe(error)}") from error
+
+
+def build_model(settings: Settings) -> torch.nn.Module:
+    with building("model", settings):
+        return MODELS.build(copy.deepcopy(settings["model"]))

@@ -1,0 +1,63 @@
+"""Puts the plugins' components into MMEngine's root registries, and looks names up without importing anything."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import mmengine.registry
+from mmengine.registry import Registry
+
+from mmx.errors import MmxError, did_you_mean
+from mmx.messages import log
+from mmx.openmmlab import SCOPES
+from mmx.plugins import Component
+from mmx.plugins.manager import declared, owner_of, resolve, skipped_plugins
+
+_ROOTS = {name: item for name, item in vars(mmengine.registry).items() if isinstance(item, Registry)}
+
+
+@cache
+def register_components() -> dict[str, str]:
+    """Register each component once. Returns, by name, why any could not be."""
+    failures = {}
+    for component in declared(Component).values():
+        try:
+            _register(component)
+        except MmxError as error:
+            failures[component.name] = str(error)
+            log.warning(str(error))
+    return failures
+
+
+def _register(component: Component) -> None:
+    plugin = f"Plugin '{owner_of(component).name}'"
+    if component.registry not in _ROOTS:
+        hint = did_you_mean(component.registry, _ROOTS)
+        raise MmxError(f"{plugin} puts '{component.name}' into '{component.registry}', which is no registry.{hint}")
+    root = _ROOTS[component.registry]
+    value = resolve(component)
+    # A scope silently shadows the root, so a name is free only if no scope has it either.
+    for registry in _with_scopes(root):
+        if registry.module_dict.get(component.name, value) is not value:
+            raise MmxError(f"{plugin} can't add '{component.name}': {registry.scope} already has that name.")
+    if not callable(value):
+        raise MmxError(f"{plugin} declares '{component.name}' as a component, but it is not a class.")
+    root.register_module(component.name, force=True, module=value)
+
+
+def _with_scopes(root: Registry) -> Iterator[Registry]:
+    yield root
+    yield from (root.children[scope] for scope in SCOPES if scope in root.children)
+
+
+def registered_as(name: str, roots: tuple[str, ...] = tuple(_ROOTS)) -> list[Any]:
+    """Everything registered under a plain or scoped name. `Registry.get` would import any dotted name."""
+    if failure := register_components().get(name):
+        raise MmxError(failure)
+    scope, _, plain = name.rpartition(".")
+    registries = [registry for root in roots for registry in _with_scopes(_ROOTS[root])]
+    found = [item.module_dict[plain] for item in registries if plain in item.module_dict and scope in ("", item.scope)]
+    if not found:
+        hint = did_you_mean(plain, (known for registry in registries for known in registry.module_dict))
+        raise MmxError(f"no component is named '{name}'.{hint}{skipped_plugins()}")
+    return found

@@ -1,0 +1,30 @@
+"""Chooses the device, the thread count, the memory layout and the precision."""
+
+import torch
+
+from mmx.errors import MmxError
+from mmx.machine import usable_cores
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else CUDA, MPS or the CPU, whichever exists first. Also sets torch's thread count."""
+    torch.set_num_threads(usable_cores())
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    asked = present[0] if name in (None, "auto") else str(name).lower()
+    asked = "cuda:0" if asked == "cuda" else f"cuda:{asked}" if asked.isdecimal() else asked
+    if asked not in present:
+        raise MmxError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")
+    return torch.device(asked)
+
+
+def use_fast_layout(model: torch.nn.Module, device: torch.device) -> None:
+    if device.type != "mps":
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulated, it is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

@@ -1,0 +1,67 @@
+"""Which images an epoch holds, in which order and in which batches."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mmx.engine.seeding import Purpose, seeds_for
+from mmx.errors import MmxError
+
+
+class EpochSampler:
+    """An epoch of `repeats` times as many draws as there are images.
+
+    With `balance` 0 every image is drawn equally often, and with 1 every class is. Between them a class of n images
+    gets a share proportional to n ** (1 - balance). No image is drawn again before all of its class have been.
+    """
+
+    def __init__(self, dataset: Any, seed: int, shuffle: bool = True, balance: float = 0.0, repeats: int = 1) -> None:
+        if not 0 <= balance <= 1 or repeats < 1:
+            raise MmxError("EpochSampler needs a balance from 0 to 1, and repeats from 1 up.")
+        labels = np.asarray(dataset.labels)
+        self.members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        shares = np.array([len(members) ** (1 - balance) for members in self.members])
+        self.draws = np.maximum(np.round(shares / shares.sum() * len(labels) * repeats), 1).astype(int)
+        self.seed, self.shuffle, self.epoch = seed, shuffle, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return int(self.draws.sum())
+
+    def __iter__(self) -> Iterator[int]:
+        rng = np.random.default_rng(seeds_for(self.seed, Purpose.ORDER, self.epoch, 1))
+        order = np.concatenate(
+            [
+                np.resize(rng.permutation(members), draws)
+                for members, draws in zip(self.members, self.draws, strict=True)
+            ]
+        )
+        return iter((rng.permutation(order) if self.shuffle else np.sort(order)).tolist())
+
+
+class SeededBatches:
+    """Cuts a sampler's epoch into batches of (index, seed), so that augmentation is the same in any worker.
+
+    The batches are of nearly equal size: a last batch of two images would disturb batch norm's statistics.
+    """
+
+    def __init__(self, sampler: Any, batch_size: int, seed: int) -> None:
+        self.sampler, self.batch_size, self.seed, self.epoch = sampler, batch_size, seed, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+        self.sampler.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.sampler) / self.batch_size)
+
+    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
+        order = list(self.sampler)
+        draws = list(zip(order, seeds_for(self.seed, Purpose.SAMPLE, self.epoch, len(order)), strict=True))
+        batches = len(self)
+        for index in range(batches):
+            yield draws[index * len(draws) // batches : (index + 1) * len(draws) // batches]

@@ -1,0 +1,39 @@
+"""Runs MMEngine's parameter schedulers on a clock from 0 to 1, so that any schedule fits any length of run."""
+
+from typing import Any
+
+from mmengine.optim import OptimWrapper
+from mmengine.registry import PARAM_SCHEDULERS
+
+# The steps in an epoch of a schedule that is smoothed by `convert_to_iter_based`, whatever the data's size.
+SMOOTH_STEPS = 100
+
+
+class Schedule:
+    """`configs` are written for `epochs` epochs of `batches` steps each."""
+
+    def __init__(self, configs: Any, optimizer: OptimWrapper, epochs: int, batches: int) -> None:
+        self.timed: list[tuple[Any, int]] = []
+        self.on_metrics: list[Any] = []
+        for config in [configs] if isinstance(configs, dict) else configs or []:
+            end = epochs if config.get("by_epoch", True) else epochs * batches
+            defaults = {"optimizer": optimizer, "epoch_length": SMOOTH_STEPS}
+            scheduler = PARAM_SCHEDULERS.build({"end": end, **config}, default_args=defaults)
+            if getattr(scheduler, "need_val_args", False):
+                self.on_metrics.append(scheduler)
+            else:
+                self.timed.append((scheduler, end * SMOOTH_STEPS if config.get("convert_to_iter_based") else end))
+        self.steps_taken = [0] * len(self.timed)
+        # Schedulers warn if they step before the optimiser has, which on this clock is no mistake.
+        optimizer._global_step = 0
+
+    def advance(self, progress: float) -> None:
+        for index, (scheduler, steps) in enumerate(self.timed):
+            due = min(int(progress * steps + 1e-6), steps - 1)
+            while self.steps_taken[index] < due:
+                scheduler.step()
+                self.steps_taken[index] += 1
+
+    def observe(self, metrics: dict[str, float]) -> None:
+        for scheduler in self.on_metrics:
+            scheduler.step(metrics)

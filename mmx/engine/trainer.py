@@ -1,0 +1,110 @@
+"""Assembles MMEngine's Runner from fitted settings and a Dataset, and runs it."""
+
+import copy
+from typing import Any
+
+import torch
+from mmengine.registry import DATA_SAMPLERS, DATASETS
+from torch.utils.data import DataLoader
+
+from mmx.config.fitting import section
+from mmx.config.reading import Settings
+from mmx.data import Dataset
+from mmx.engine.building import build_model, building
+from mmx.engine.device import has_fast_bfloat16, use_fast_layout
+from mmx.engine.recording import RunRecorder
+from mmx.engine.sampler import SeededBatches
+from mmx.engine.seeding import seed_everything
+from mmx.errors import MmxError, describe
+from mmx.messages import log, progress
+from mmx.metrics.classification import ClassificationScores
+from mmx.openmmlab.amp import BFloat16OptimWrapper
+from mmx.openmmlab.logs import close_logger
+from mmx.openmmlab.runner import QuietRunner
+from mmx.preprocess import Preprocess
+from mmx.runs import Run
+
+# The loop steps the schedulers and seeds the samplers, and RunRecorder saves the checkpoints.
+_REPLACED_HOOKS = {"param_scheduler": None, "sampler_seed": None, "checkpoint": None}
+
+
+class Trainer:
+    """Everything that can be wrong with a config shows on construction, before a run folder exists."""
+
+    def __init__(self, settings: Settings, dataset: Dataset, device: torch.device, amp: bool) -> None:
+        self.settings, self.device = settings, device
+        if taken := [name for name in _REPLACED_HOOKS if settings.get("default_hooks", {}).get(name)]:
+            raise MmxError(f"default_hooks.{taken[0]} has no effect: mmx's loop does that job. Remove it.")
+        seed_everything(settings["randomness"]["seed"])
+        self.model = build_model(settings).to(device)
+        use_fast_layout(self.model, device)
+        self.loaders = {split: self._loader(dataset, split) for split in ("train", "val")}
+        self.optim_wrapper = {**settings["optim_wrapper"], **(self._mixed_precision() if amp else {})}
+        self._try_a_batch()
+
+    def _loader(self, dataset: Dataset, split: str) -> DataLoader:
+        options = copy.deepcopy(self.settings[f"{split}_dataloader"])
+        seed = self.settings["randomness"]["seed"]
+        spec = section(self.settings, "preprocess", Preprocess)
+        with building(f"{split}_dataloader", self.settings):
+            records = {"samples": dataset.splits[split], "classes": dataset.classes, "preprocess": spec}
+            images = DATASETS.build(options.pop("dataset"), default_args=records)
+            sampler = DATA_SAMPLERS.build(options.pop("sampler"), default_args={"dataset": images, "seed": seed})
+            batches = SeededBatches(sampler, options.pop("batch_size"), seed)
+            return DataLoader(images, batch_sampler=batches, collate_fn=dict, **options)
+
+    def _mixed_precision(self) -> dict[str, Any]:
+        if has_fast_bfloat16(self.device):
+            return {"type": BFloat16OptimWrapper}
+        if self.device.type == "cuda":
+            return {"type": "AmpOptimWrapper"}
+        log.warning("This processor has no bfloat16, so --amp would slow it down. Training in float32.")
+        return {}
+
+    @torch.no_grad()
+    def _try_a_batch(self) -> None:
+        self.model.eval()
+        for loader in self.loaders.values():
+            batch = loader.dataset.__getitems__([(0, 0)])  # type: ignore[attr-defined]
+            try:
+                self.model(**self.model.data_preprocessor(batch, False), mode="loss")  # type: ignore[operator]
+            except Exception as error:
+                shape = " x ".join(map(str, batch["inputs"].shape[1:]))
+                raise MmxError(f"The model can't take inputs of {shape}: {describe(error)}") from error
+
+    def train(self, run: Run, card: dict[str, Any], started: float) -> ClassificationScores:
+        """Returns the best checkpoint's validation scores. `started` is when the command began."""
+        settings = copy.deepcopy(self.settings)
+        with progress("Training") as advance:
+            recorder = RunRecorder(run, card, advance)
+            with building("training settings", settings):
+                runner = QuietRunner(
+                    self.settings,
+                    self.device,
+                    run.log_file,
+                    model=self.model,
+                    train_dataloader=self.loaders["train"],
+                    val_dataloader=self.loaders["val"],
+                    optim_wrapper=copy.deepcopy(self.optim_wrapper),
+                    default_hooks={
+                        "logger": {"type": "LoggerHook", "interval": 50},
+                        **settings.get("default_hooks", {}),
+                        **_REPLACED_HOOKS,
+                    },
+                    custom_hooks=[*(settings.get("custom_hooks") or []), recorder],
+                    visualizer=settings.get("visualizer") or {"type": "Visualizer"},
+                    env_cfg=settings.get("env_cfg", {}),
+                    **{key: settings[key] for key in ("train_cfg", "val_cfg", "val_evaluator", "randomness")},
+                    **{key: settings.get(key) for key in ("default_scope", "auto_scale_lr", "log_processor")},
+                )
+            runner.started = started
+            try:
+                runner.train()
+            except Exception as error:
+                runner.logger.exception("Training failed")
+                if recorder.losses or recorder.rows or isinstance(error, MmxError | OSError):
+                    raise
+                raise MmxError(f"Training can't start with this config: {describe(error)}") from error
+            finally:
+                close_logger(runner.logger)
+        return recorder.best_scores

@@ -1,0 +1,28 @@
+"""The two halves of `mmx.preprocess` as MMCV transforms. Augmentation runs between them."""
+
+from typing import Any
+
+from mmcv.transforms import BaseTransform
+
+from mmx.preprocess import Preprocess, read_framed, scale
+
+
+class FrameImage(BaseTransform):
+    """Reads `img_path`. Adds `img` (height, width, channels), `img_shape` and the network's `input_size`."""
+
+    def __init__(self, margin: int = 0, **spec: Any) -> None:
+        self.spec, self.margin = Preprocess(**spec), margin
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        image = read_framed(results["img_path"], self.spec, self.margin)
+        return {**results, "img": image, "img_shape": image.shape[:2], "input_size": self.spec.size}
+
+
+class ScaleImage(BaseTransform):
+    """Scales `img`, which may be one image or a stack."""
+
+    def __init__(self, **spec: Any) -> None:
+        self.spec = Preprocess(**spec)
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        return {**results, "img": scale(results["img"], self.spec)}

@@ -1,0 +1,23 @@
+"""The error for a user's mistake, and help with wording one."""
+
+from collections.abc import Iterable
+
+
+class MmxError(Exception):
+    """A mistake that the user can fix. The message names the file, the cause and the fix."""
+
+
+def did_you_mean(name: str, choices: Iterable[str], listing: bool = True, cutoff: float = 0.6) -> str:
+    """A sentence, with a leading space, that offers the nearest choice or lists a few. May be empty."""
+    from difflib import get_close_matches
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if close := get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff):
+        return f" Did you mean '{by_folded[close[0]]}'?"
+    return f" Choose from: {', '.join(sorted(by_folded.values()))}." if listing and 0 < len(by_folded) <= 12 else ""
+
+
+def describe(error: BaseException) -> str:
+    """Someone else's exception in one line."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, MmxError) else f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -1,0 +1,33 @@
+"""What this process may use of the machine."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@cache
+def usable_cores() -> int:
+    """`$OMP_NUM_THREADS`, or the physical cores within this process's affinity mask and container quota."""
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked) > 0:
+        return int(asked)
+    from joblib import cpu_count
+
+    return int(cpu_count(only_physical_cores=True))
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on threads, in order, holding only a few results at a time. For work that releases the GIL."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        pending: deque = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * usable_cores():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

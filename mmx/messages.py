@@ -1,0 +1,70 @@
+"""What mmx says while it works: notes, warnings and one progress bar, all on stderr."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+Advance = Callable[[float, str], None]
+
+QUIET_SECONDS = 15
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time: a running progress bar replaces sys.stderr.
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+log = logging.getLogger("mmx")
+log.addHandler(_StderrHandler())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Advance]:
+    """Yield `advance(fraction, detail)`. A terminal gets a bar; a pipe gets a line now and then."""
+    started = last_line = time.monotonic()
+
+    def time_left(fraction: float) -> str:
+        return f"{clock((time.monotonic() - started) * max(1 - fraction, 0) / fraction)} left" if fraction > 0 else ""
+
+    def print_line(fraction: float, detail: str) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= QUIET_SECONDS:
+            last_line = time.monotonic()
+            log.info(f"{title} {fraction:4.0%}  {time_left(fraction)}  {detail}".rstrip())
+
+    if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
+        yield print_line
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn(title), BarColumn(12), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda fraction, detail: bar.update(
+            task, completed=fraction, description=f"{time_left(fraction)}  {detail}"
+        )

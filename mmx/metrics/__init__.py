@@ -1,0 +1,1 @@
+"""Scores from NumPy records, whichever runtime made the predictions."""

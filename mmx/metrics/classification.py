@@ -1,0 +1,56 @@
+"""Accuracy, F1 and the confusion matrix of a classifier."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """The figures are None for a class with no image in the split."""
+
+    name: str
+    images: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+@dataclass(frozen=True)
+class ClassificationScores:
+    """`confusion[true, predicted]` counts images. `metrics` holds fractions from 0 to 1."""
+
+    metrics: dict[str, float]
+    per_class: list[ClassScore]
+    confusion: np.ndarray
+
+
+def score_classification(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> ClassificationScores:
+    """The macro averages are over the classes that have images; a class never predicted has precision 0."""
+    size = len(classes)
+    confusion = np.bincount(truth * size + predicted, minlength=size * size).reshape(size, size)
+    right, images, answers = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    precision, recall = right / np.maximum(answers, 1), right / np.maximum(images, 1)
+    f1 = 2 * right / np.maximum(images + answers, 1)
+    present = images > 0
+    metrics = {
+        "accuracy": float(right.sum() / images.sum()),
+        "macro_f1": float(f1[present].mean()),
+        "precision": float(precision[present].mean()),
+        "recall": float(recall[present].mean()),
+    }
+    per_class = [
+        ClassScore(name, int(images[i]), *(float(row[i]) if present[i] else None for row in (precision, recall, f1)))
+        for i, name in enumerate(classes)
+    ]
+    return ClassificationScores(metrics, per_class, confusion)
+
+
+def wilson_interval(fraction: float, trials: int) -> tuple[float, float]:
+    """The 95% interval of a rate seen in `trials` independent trials."""
+    z = 1.959964
+    centre = fraction + z * z / (2 * trials)
+    spread = z * math.sqrt(fraction * (1 - fraction) / trials + z * z / (4 * trials * trials))
+    return max((centre - spread) / (1 + z * z / trials), 0), min((centre + spread) / (1 + z * z / trials), 1)

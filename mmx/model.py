@@ -1,0 +1,109 @@
+"""A trained model: a runtime with the classes and the preprocessing that travel with it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmx.config.fitting import fit_to_classes, section
+from mmx.config.loading import load_config
+from mmx.config.overrides import apply_overrides
+from mmx.config.reading import Settings
+from mmx.config.stored import from_stored
+from mmx.errors import MmxError
+from mmx.files import PathLike
+from mmx.machine import map_ahead
+from mmx.messages import progress
+from mmx.plugins.manager import installed
+from mmx.preprocess import Preprocess, read_framed, scale
+from mmx.runs import Run, find_checkpoint
+
+BATCH_PIXELS = 2**18
+
+
+@dataclass(frozen=True)
+class Prediction:
+    source: str
+    label: str
+    score: float
+
+
+@dataclass
+class Model:
+    """`card` is what the checkpoint says of itself: its classes, its data and the run that made it."""
+
+    path: Path
+    card: dict[str, Any]
+    settings: Settings
+    preprocess: Preprocess
+    runtime: Callable[[np.ndarray], np.ndarray]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.card["classes"]
+
+    @property
+    def run(self) -> Run | None:
+        """The run that made this checkpoint, unless the checkpoint has been moved out of it."""
+        run = Run(self.path.absolute().parent)
+        return run if run.manifest_file.exists() and run.manifest.get("id") == self.card["id"] else None
+
+    def probabilities(self, paths: Sequence[PathLike]) -> np.ndarray:
+        """(images, classes), from image files."""
+        size = max(BATCH_PIXELS // self.preprocess.size**2, 1)
+        result = np.empty((len(paths), len(self.classes)), np.float32)
+
+        def read_batch(start: int) -> np.ndarray:
+            framed = [read_framed(path, self.preprocess) for path in paths[start : start + size]]
+            return scale(np.stack(framed), self.preprocess)
+
+        starts = range(0, len(paths), size)
+        with progress("Predicting") as advance:
+            for start, batch in zip(starts, map_ahead(read_batch, starts), strict=True):
+                result[start : start + size] = self.runtime(batch)
+                advance(start / len(paths), "")
+        return result
+
+    def predict(self, sources: PathLike | Iterable[PathLike]) -> list[Prediction]:
+        """The likeliest class of each image file."""
+        paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+        return [
+            Prediction(os.fspath(path), self.classes[row.argmax()], float(row.max()))
+            for path, row in zip(paths, self.probabilities(paths), strict=True)
+        ]
+
+
+def load(
+    model: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    device: str | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Model:
+    """Open a run folder or a checkpoint; by default the latest run. `config` replaces the one stored in it."""
+    path = find_checkpoint(model)
+    settings = load_config(config, cfg_options)[1] if config else None
+
+    from mmx.engine.checkpoints import load_checkpoint
+    from mmx.engine.runtime import TorchRuntime
+
+    card, weights = load_checkpoint(path)
+    if settings is None:
+        settings = from_stored(card["settings"])
+        apply_overrides(settings, cfg_options or {})
+    else:
+        fit_to_classes(settings, len(card["classes"]))
+    try:
+        runtime = TorchRuntime(settings, weights, path, device, trusted=bool(config))
+    except MmxError as error:
+        present = {plugin.name for plugin in installed()}
+        absent = [item["package"] for name, item in card["plugins"].items() if name not in present]
+        if absent:
+            raise MmxError(f"{error} It was trained with {', '.join(absent)}, which is not installed.") from None
+        if "custom_imports" in card["settings"] and not config:
+            raise MmxError(f"{error} It used custom_imports, so name its config: mmx test CONFIG CHECKPOINT.") from None
+        raise
+    return Model(path, card, settings, section(settings, "preprocess", Preprocess), runtime)

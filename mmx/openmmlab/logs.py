@@ -1,0 +1,20 @@
+"""MMEngine's logger always writes to stdout, where mmx prints results."""
+
+import logging
+import uuid
+from pathlib import Path
+
+from mmengine.logging import MMLogger
+
+
+def open_logger(file: Path | None) -> MMLogger:
+    """Make MMEngine's current logger one that writes to `file` alone, or nowhere."""
+    logger = MMLogger.get_instance(uuid.uuid4().hex, log_file=file and str(file), file_mode="a")
+    logger.handlers[0] = logging.NullHandler()
+    return logger
+
+
+def close_logger(logger: MMLogger) -> None:
+    for handler in logger.handlers:
+        handler.close()
+    logger.handlers = [logging.NullHandler()]

@@ -1,0 +1,21 @@
+"""OpenCV, or the way to repair it. The rest of mmx imports `cv2` from here.
+
+MMEngine and MMCV require OpenCV's GUI build, which needs libGL. Declaring the headless build as well is no cure:
+both unpack into one `cv2` folder and corrupt each other. So one has to replace the other after the install.
+"""
+
+import shlex
+import sys
+
+from mmx.errors import MmxError
+
+try:
+    import cv2
+except ImportError as error:
+    pip = f"{shlex.quote(sys.executable)} -m pip"
+    raise MmxError(
+        f"OpenCV can't load ({error}). On a machine without a desktop, use its headless build:\n"
+        f"{pip} uninstall -y opencv-python && {pip} install --force-reinstall --no-deps opencv-python-headless"
+    ) from None
+
+__all__ = ["cv2"]

@@ -1,0 +1,17 @@
+"""Where building a model from plain data would still run code. A stored config may reach none of it."""
+
+# `batched_nms` passes its `type` to eval().
+NMS_TYPES = ("nms", "soft_nms")
+
+# Registered classes here unpickle a path, evaluate a string or can be told to trust remote code.
+MODULES = (
+    "mmdet.models.language_models",
+    "mmdet.models.task_modules.tracking",
+    "mmpretrain.models.classifiers.hugging_face",
+    "mmpretrain.models.multimodal",
+    "mmpretrain.models.utils.huggingface",
+    "mmpretrain.models.utils.tokenizer",
+)
+
+# These import modules or load other files. A checkpoint brings all of its weights, so it needs none of them.
+KEYS = ("custom_imports", "init_cfg", "pretrained", "checkpoint_path")

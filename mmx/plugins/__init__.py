@@ -1,0 +1,9 @@
+"""What a plugin imports: the hook marker and the declarations that hooks return."""
+
+import pluggy
+
+from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder
+
+hookimpl = pluggy.HookimplMarker("mmx")
+
+__all__ = ["Command", "Component", "ConfigFolder", "DataFormat", "DemoSet", "ImageDecoder", "hookimpl"]

@@ -1,0 +1,45 @@
+"""The hooks that a plugin may implement. Each takes nothing, imports nothing heavy and returns a list."""
+
+import pluggy
+
+from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder
+
+hookspec = pluggy.HookspecMarker("mmx")
+
+
+@hookspec
+def mmx_components() -> list[Component]:
+    """Classes for MMEngine's root registries. Configs name them as `dict(type=NAME)` in any scope.
+
+    A name that MMEngine, MMDetection, MMPretrain or an earlier plugin holds is refused.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def mmx_configs() -> list[ConfigFolder]:
+    """Folders of configs. Each file is usable as `mmx train NAME` and as `_base_ = 'mmx::NAME.py'`.
+
+    The first line of a config's docstring is its entry in `mmx configs`.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def mmx_data_formats() -> list[DataFormat | ImageDecoder | DemoSet]:
+    """Layouts that `--data` reads, image file types, and simulated `demo:` sets."""
+    raise NotImplementedError
+
+
+@hookspec
+def mmx_commands() -> list[Command]:
+    """Click commands. `mmx --help` shows the summary, and imports the command only to run it."""
+    raise NotImplementedError
+
+
+RETURNS = {
+    "mmx_components": (Component,),
+    "mmx_configs": (ConfigFolder,),
+    "mmx_data_formats": (DataFormat, ImageDecoder, DemoSet),
+    "mmx_commands": (Command,),
+}

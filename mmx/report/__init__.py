@@ -1,0 +1,1 @@
+"""The HTML report and the drawn images, from NumPy records."""

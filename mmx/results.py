@@ -1,0 +1,69 @@
+"""What `train` and `test` return, and what must be said beside its figures."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmx.messages import count, some
+from mmx.metrics.classification import ClassificationScores, wilson_interval
+
+FEW_IMAGES = 100
+FEW_IN_CLASS = 5
+
+
+@dataclass
+class Result:
+    split: str
+    images: int
+    scores: ClassificationScores
+    data: str
+    simulated: bool
+    used_for_selection: bool
+    remarks: list[str] = field(default_factory=list)
+    run: Path | None = None
+    checkpoint: Path | None = None
+    report: Path | None = None
+    drawn: Path | None = None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.scores.metrics
+
+    @property
+    def notes(self) -> list[str]:
+        """Everything that limits what the figures show."""
+        notes = []
+        if self.simulated:
+            notes.append("The data is simulated: these figures say nothing about real images.")
+        if self.used_for_selection:
+            notes.append("These images also chose the checkpoint, so the figures flatter it.")
+        if self.images < FEW_IMAGES:
+            low, high = wilson_interval(self.metrics["accuracy"], self.images)
+            notes.append(
+                f"Too few images to show how good the model is: from {count(self.images, 'image')}, its true "
+                f"accuracy could be anywhere from {low:.0%} to {high:.0%} (95% interval)."
+            )
+        if few := [item.name for item in self.scores.per_class if 0 < item.images < FEW_IN_CLASS]:
+            notes.append(f"Scored on fewer than {FEW_IN_CLASS} images each: {some(few)}.")
+        if absent := [item.name for item in self.scores.per_class if not item.images]:
+            notes.append(f"Not measured, with no image in this split: {some(absent)}.")
+        return notes + self.remarks
+
+    def to_json(self) -> dict[str, Any]:
+        paths = {"run": self.run, "checkpoint": self.checkpoint, "report": self.report, "drawn": self.drawn}
+        return {
+            "split": self.split,
+            "images": self.images,
+            "simulated": self.simulated,
+            "used_for_selection": self.used_for_selection,
+            "metrics": self.metrics,
+            "per_class": [asdict(item) for item in self.scores.per_class],
+            "confusion": self.scores.confusion.tolist(),
+            "data": self.data,
+            "notes": self.notes,
+            **{key: str(path) for key, path in paths.items() if path},
+        }
+
+
+def percent(fraction: float | None) -> str:
+    return "no data" if fraction is None else f"{fraction:.2%}"

@@ -1,0 +1,158 @@
+"""Run folders: making one, and finding one again."""
+
+import hashlib
+import itertools
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from mmx.errors import MmxError
+from mmx.files import PathLike, cache_dir, read_json, shown, write_json
+from mmx.messages import log
+
+FORMAT_VERSION = 1
+WORK_DIRS = Path("work_dirs")
+_FILES = ("manifest.json", "config.json", "split.json", "metrics.json", "best.pth", "last.pth", "mmengine.log")
+
+
+def check_format(stored: Any, path: Path) -> None:
+    if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+        raise MmxError(f"{shown(path)} was not written by mmx.")
+    if stored["format_version"] > FORMAT_VERSION:
+        raise MmxError(f"{shown(path)} was written by a newer mmx (format {stored['format_version']}). Upgrade mmx.")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.folder / "manifest.json"
+
+    @property
+    def log_file(self) -> Path:
+        return self.folder / "mmengine.log"
+
+    def checkpoint(self, name: str) -> Path:
+        return self.folder / f"{name}.pth"
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        manifest: dict[str, Any] = read_json(self.manifest_file)
+        check_format(manifest, self.manifest_file)
+        return manifest
+
+    def update(self, **values: Any) -> None:
+        write_json(self.manifest_file, {**self.manifest, **values})
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """One row for each validation."""
+        path = self.folder / "metrics.json"
+        return read_json(path) if path.exists() else []
+
+    def save(self, name: str, value: Any) -> None:
+        write_json(self.folder / f"{name}.json", value)
+
+    def discard(self) -> None:
+        """Remove a run that never started, and nothing else that the folder holds."""
+        for name in _FILES:
+            (self.folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def to_json(self) -> dict[str, Any]:
+        manifest = self.manifest
+        return {
+            "run": str(self.folder),
+            **{key: manifest.get(key) for key in ("created", "status", "config", "seed", "seconds", "best")},
+            "data": manifest["data"]["source"],
+            "simulated": manifest["data"]["simulated"],
+        }
+
+
+def refuse_used(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise MmxError(f"--work-dir {shown(folder)} is a file. Name a folder.")
+    if taken := [name for name in _FILES if (folder / name).exists()]:
+        raise MmxError(
+            f"{shown(folder)} already holds a run ({taken[0]}), and mmx never overwrites one. Name another --work-dir."
+        )
+
+
+def create_run(name: str, folder: Path | None, manifest: dict[str, Any]) -> Run:
+    """Claim `folder`, or else the first free one of work_dirs/NAME, work_dirs/NAME-2 and so on."""
+    if folder is None:
+        for number in itertools.count(1):
+            folder = WORK_DIRS / (name if number == 1 else f"{name}-{number}")
+            with suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                break
+    else:
+        refuse_used(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        _remember(folder)
+    assert folder is not None
+    run = Run(folder.absolute())
+    # Of two commands that start together, only one creates this file.
+    run.log_file.touch(exist_ok=False)
+    created = datetime.now(timezone.utc).isoformat()
+    run.save("manifest", {"format_version": FORMAT_VERSION, "created": created, "status": "unfinished", **manifest})
+    return run
+
+
+def _elsewhere_file() -> Path:
+    """Lists the runs that were started from the working folder with a --work-dir."""
+    return cache_dir() / "runs" / hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:16]
+
+
+def _remember(folder: Path) -> None:
+    with suppress(OSError):
+        _elsewhere_file().parent.mkdir(parents=True, exist_ok=True)
+        with _elsewhere_file().open("ab") as file:
+            file.write(os.fsencode(folder.absolute()) + b"\n")
+
+
+def list_runs(folder: PathLike | None = None) -> list[Run]:
+    """The runs in `folder`, oldest first. By default: in work_dirs/, and others started from the working folder."""
+    if folder is not None and not Path(folder).is_dir():
+        raise MmxError(f"The folder '{folder}' doesn't exist.")
+    parent = Path(folder or WORK_DIRS)
+    folders = {path.parent for pattern in ("manifest.json", "*/manifest.json") for path in parent.glob(pattern)}
+    if folder is None and _elsewhere_file().exists():
+        folders |= {Path(os.fsdecode(line)) for line in _elsewhere_file().read_bytes().splitlines()}
+    created = {}
+    for run in {Run(path.resolve()) for path in folders}:
+        try:
+            if run.manifest_file.exists():
+                created[run] = run.manifest["created"]
+        except MmxError as error:
+            log.warning(str(error))
+    return sorted(created, key=created.__getitem__)
+
+
+def find_checkpoint(model: PathLike | None) -> Path:
+    """MODEL as a checkpoint file: itself, a run folder's best, or the latest run's best."""
+    if model is None:
+        runs = list_runs()
+        if not runs:
+            raise MmxError(f"There is no run in {WORK_DIRS}/ yet. Name a run folder or a checkpoint, or `mmx train`.")
+        model = runs[-1].folder
+        log.info(f"Using the latest run, {shown(model)}")
+    path = Path(model).expanduser()
+    if not path.exists():
+        hint = f"Did you mean '{WORK_DIRS / path}'?" if (WORK_DIRS / path).exists() else "`mmx runs` lists the runs."
+        raise MmxError(f"The model '{model}' doesn't exist. {hint}")
+    if not path.is_dir():
+        return path
+    run = Run(path)
+    if not run.checkpoint("best").exists():
+        cause = "its training hasn't reached a validation" if run.manifest_file.exists() else "it is not a run's folder"
+        raise MmxError(f"{shown(path)} has no best.pth: {cause}. `mmx runs` lists the runs.")
+    if run.manifest_file.exists() and (status := run.manifest["status"]) != "finished":
+        log.warning(f"{shown(path)} didn't train to its end ({status}); this is its best checkpoint so far.")
+    return run.checkpoint("best")

@@ -1,0 +1,167 @@
+"""`mmx.train`: from a config and a folder to a run."""
+
+import json
+import platform
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from mmx.config.checking import check_components
+from mmx.config.fitting import DataSettings, fit_to_classes, fit_to_request, section
+from mmx.config.loading import load_config
+from mmx.config.reading import Settings
+from mmx.config.stored import to_stored
+from mmx.data import Dataset
+from mmx.data.inspection import data_fingerprint, inspect_images
+from mmx.data.opening import open_dataset
+from mmx.data.records import report_problems
+from mmx.data.splitting import carve
+from mmx.errors import MmxError
+from mmx.files import PathLike, shown
+from mmx.machine import usable_cores
+from mmx.messages import count, log, some
+from mmx.plugins import Component
+from mmx.plugins.manager import installed
+from mmx.results import FEW_IN_CLASS, Result
+from mmx.runs import WORK_DIRS, create_run, refuse_used
+
+_LIBRARIES = ("mmx", "torch", "torchvision", "mmengine", "mmdet", "mmpretrain", "numpy", "pillow")
+
+
+def train(
+    config: PathLike,
+    *,
+    data: PathLike | None = None,
+    data_format: str | None = None,
+    work_dir: PathLike | None = None,
+    epochs: int | None = None,
+    time: str | float | None = None,
+    imgsz: int | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+    amp: bool = False,
+    device: str | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Train into a new run folder, and return the best checkpoint's scores on the validation split."""
+    started = monotonic()
+    config_path, settings = load_config(config, cfg_options)
+    fit_to_request(settings, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed)
+    work_dir = work_dir or settings.get("work_dir")
+    settings.pop("work_dir", None)
+    folder = Path(work_dir).expanduser() if work_dir else None
+    if folder:
+        refuse_used(folder)
+    dataset = _open_data(settings, data, data_format)
+    dataset.refuse_writing(folder or WORK_DIRS, "Run from another folder, or give a --work-dir outside it.")
+    carved = _prepare_splits(dataset, section(settings, "data", DataSettings))
+    fit_to_classes(settings, len(dataset.classes))
+    stored = to_stored(settings)
+
+    from mmx.engine.device import choose_device
+    from mmx.engine.trainer import Trainer
+
+    try:
+        check_components({key: value for key, value in settings.items() if key != "data"})
+    except MmxError as error:
+        raise MmxError(f"{shown(config_path)}{' with --cfg-options' if cfg_options else ''}: {error}") from None
+    trainer = Trainer(settings, dataset, choose_device(device), amp)
+    card = _describe(dataset, stored, carved)
+    where = f"{trainer.device}" + (f" ({count(usable_cores(), 'thread')})" if trainer.device.type == "cpu" else "")
+    seed = settings["randomness"]["seed"]
+    run = create_run(config_path.stem, folder, {"config": config_path.name, "seed": seed, "device": where, **card})
+    run.save("config", stored)
+    run.save("split", {name: [sample.name for sample in samples] for name, samples in dataset.splits.items()})
+    digests = {name: [sample.digest for sample in dataset.splits[name]] for name in ("train", "val")}
+    log.info(f"Training on {where} into {shown(run.folder)}")
+    try:
+        scores = trainer.train(run, {**card, "settings": stored, "digests": digests}, started)
+    except BaseException as error:
+        if isinstance(error, MmxError | KeyboardInterrupt) and not run.checkpoint("last").exists():
+            run.discard()
+        else:
+            run.update(status="interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+        raise
+    run.update(status="finished")
+    return Result(
+        "val",
+        len(dataset.splits["val"]),
+        scores,
+        dataset.source,
+        dataset.simulated,
+        used_for_selection=True,
+        remarks=card["data"]["remarks"],
+        run=run.folder,
+        checkpoint=run.checkpoint("best"),
+    )
+
+
+def _open_data(settings: Settings, path: PathLike | None, data_format: str | None) -> Dataset:
+    configured = section(settings, "data", DataSettings)
+    path = configured.path if path is None else path
+    if path is None:
+        raise MmxError("This config names no data. Give the folder with --data PATH.")
+    dataset = open_dataset(path, data_format or configured.format, configured.options)
+    settings["data"]["path"] = dataset.source
+    return dataset
+
+
+def _prepare_splits(dataset: Dataset, configured: DataSettings) -> bool:
+    """Check the images and make sure of a validation split. Returns whether it had to be carved."""
+    where = shown(dataset.root)
+    report_problems(problem for problem in dataset.problems if problem.fatal)
+    if "train" not in dataset.splits:
+        raise MmxError(f"{where} has no training images, only: {', '.join(dataset.splits)}.")
+    if len(dataset.classes) < 2:
+        raise MmxError(
+            f"{where} has one class, {dataset.classes[0]}. A classifier needs two folders of images or more."
+        )
+    inspect_images(dataset, dataset.splits)
+    report_problems(dataset.problems)
+    carved = "val" not in dataset.splits
+    if carved:
+        kept, held = carve(dataset.splits["train"], configured.val_fraction)
+        if not held:
+            raise MmxError(f"{where} has one image for each class, which leaves none to validate on. Add images.")
+        dataset.splits = {"train": kept, "val": held} | {k: v for k, v in dataset.splits.items() if k != "train"}
+    sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in dataset.splits.items())
+    log.info(
+        f"Data: {dataset.source + ' (simulated)' if dataset.simulated else where}, {len(dataset.classes)} classes, "
+        f"{sizes}{' (val carved from the training images)' if carved else ''}"
+    )
+    return carved
+
+
+def _describe(dataset: Dataset, stored: Settings, carved: bool) -> dict[str, Any]:
+    """What both the manifest and each checkpoint say of the run."""
+    trained = Counter(sample.label for sample in dataset.splits["train"])
+    scarce = [f"{name} ({trained[i]})" for i, name in enumerate(dataset.classes) if trained[i] < FEW_IN_CLASS]
+    text = json.dumps(stored)
+    used = [
+        plugin
+        for plugin in installed()
+        if any(
+            f'"type": "{item.name}"' in text if isinstance(item, Component) else item.name == dataset.format
+            for item in plugin.declarations
+        )
+    ]
+    return {
+        "id": uuid.uuid4().hex,
+        "task": "classification",
+        "classes": dataset.classes,
+        "data": {
+            "source": dataset.source,
+            "format": dataset.format,
+            "simulated": dataset.simulated,
+            "fingerprint": data_fingerprint(dataset),
+            "images": {name: len(samples) for name, samples in dataset.splits.items()},
+            "val_carved": carved,
+            "remarks": [f"Too few training images to learn from: {some(scarce)}."] if scarce else [],
+        },
+        "plugins": {plugin.name: {"package": plugin.package, "version": plugin.version} for plugin in used},
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+    }
