@@ -1,0 +1,1 @@
+"""Bases that the shipped configs share."""

@@ -1,0 +1,13 @@
+"""AConvNet with batch norm, trained with AdamW on a one-cycle schedule."""
+
+model = dict(
+    type="ImageClassifier",
+    backbone=dict(type="AConvNet", in_channels=1, batch_norm=True, dropout=0.2),
+    head=dict(type="AConvNetHead", num_classes=None, loss=dict(type="LabelSmoothLoss", label_smooth_val=0.1)),
+)
+# The square root keeps a few bright scatterers from drowning the outline and the shadow.
+preprocess = dict(channels=1, depth="peak", crop=88, power=0.5)
+optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True))
+param_scheduler = dict(
+    type="OneCycleLR", eta_max=3e-3, pct_start=0.1, anneal_strategy="linear", convert_to_iter_based=True
+)

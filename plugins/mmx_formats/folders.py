@@ -1,0 +1,105 @@
+"""Class folders: `<class>/…`, `<split>/<class>/…`, or FUSAR-Ship's `raw/<class>/…`."""
+
+import unicodedata
+from dataclasses import dataclass, field
+
+from mmx import MmxError
+from mmx.data import Dataset, Problem, Source, split_named
+from mmx.files import shown
+from mmx.messages import count
+
+
+@dataclass
+class Folder:
+    """`images` holds every image below the folder, at any depth."""
+
+    name: str
+    images: list[str] = field(default_factory=list)
+    children: dict[str, "Folder"] = field(default_factory=dict)
+
+    @property
+    def loose(self) -> list[str]:
+        return [image for image in self.images if image.rpartition("/")[0] == self.name]
+
+    @property
+    def filled(self) -> list["Folder"]:
+        return [child for child in self.children.values() if child.images]
+
+
+def fits(source: Source) -> bool:
+    return any("/" in name for name in source.images)
+
+
+def read(source: Source) -> Dataset:
+    problems: list[Problem] = []
+
+    def leave_out(folder: Folder, images: list[str], reason: str) -> None:
+        if images:
+            message = f"left out {count(len(images), 'image')} {reason}."
+            problems.append(Problem("left_out", source.path(folder.name), message))
+
+    top = _unwrapped(_tree(source))
+    raw = top.children.get("raw")
+    if raw and len(raw.filled) > 1 and not raw.loose:
+        beside = [image for image in top.images if not image.startswith(f"{raw.name}/")]
+        leave_out(top, beside, "beside raw/, where FUSAR-Ship's scripts put augmented copies")
+        top = raw
+    leave_out(top, top.loose, "outside any class folder")
+
+    parents = [(split, _unwrapped(folder)) for name, folder in top.children.items() if (split := split_named(name))]
+    if not any(folder.filled for _, folder in parents):
+        # No split folders, though a class may well be called "train".
+        parents = [("train", top)]
+    else:
+        others = [child for name, child in top.children.items() if child.images and not split_named(name)]
+        if len(parents) == 1 and any(other.loose for other in others):
+            raise MmxError(
+                f"{shown(source.path(parents[0][1].name))} could be a split or a class, since images lie in "
+                f"{others[0].name}/ too. Rename it if it is a class, or name it as the data if it is the split."
+            )
+        for other in others:
+            leave_out(other, other.images, "in a folder that is not named train, val or test")
+        for _, folder in parents:
+            leave_out(folder, folder.loose, "outside any class folder")
+
+    # macOS stores accented letters in another form than other systems do.
+    found = [
+        (split, unicodedata.normalize("NFC", name), child)
+        for split, parent in parents
+        for name, child in parent.children.items()
+    ]
+    classes = sorted({name for _, name, child in found if child.images})
+    dataset = Dataset(classes, {split: [] for split in ("train", "val", "test")}, problems)
+    for split, name, child in found:
+        if child.images:
+            label = classes.index(name)
+            dataset.splits[split] += [source.sample(image, label) for image in child.images]
+        elif split == "train":
+            message = "this class folder has no images. Add some, or remove the folder."
+            problems.append(Problem("empty_class", source.path(child.name), message, fatal=True, split=split))
+    return dataset
+
+
+def _tree(source: Source) -> Folder:
+    folders = {"": Folder("")}
+    for name in source.folders:
+        parent, _, last = name.rpartition("/")
+        folders[name] = folders[parent].children[last] = Folder(name)
+    for image in source.images:
+        parent = image
+        while parent:
+            parent = parent.rpartition("/")[0]
+            folders[parent].images.append(image)
+    return folders[""]
+
+
+def _unwrapped(folder: Folder) -> Folder:
+    """Past the lone folders that unpacking an archive leaves around the classes or splits."""
+    while len(folder.filled) == 1 and not folder.loose:
+        (inner,) = folder.filled
+        last = inner.name.rpartition("/")[2]
+        is_split = split_named(last) and split_named(last) != split_named(folder.name.rpartition("/")[2])
+        if inner.loose or is_split:
+            break
+        folder = inner
+    return folder

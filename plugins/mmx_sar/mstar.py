@@ -1,0 +1,130 @@
+"""MSTAR chips, selected by vehicle, serial number and depression.
+
+The CDs' TRAIN and TEST folders mean nothing. Raw files say what they show in their headers, and JPEGs in their paths.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmx import MmxError
+from mmx.data import Dataset, Problem, Source
+from mmx.errors import did_you_mean
+from mmx_sar import PHOENIX_SUFFIX
+from mmx_sar.phoenix import MAX_HEADER_BYTES, read_header
+
+VEHICLES = ("2S1", "BMP2", "BRDM2", "BTR60", "BTR70", "D7", "T62", "T72", "ZIL131", "ZSU234", "SLICY")
+_SOC_TARGETS = ["2S1", "BMP2/9563", "BRDM2", "BTR60", "BTR70/C71", "D7", "T62", "T72/132", "ZIL131", "ZSU234"]
+STANDARD_CONDITIONS = {
+    "train": {"depression": 17, "targets": _SOC_TARGETS},
+    "test": {"depression": 15, "targets": _SOC_TARGETS},
+}
+_DEPRESSION_FOLDER = re.compile(r"(?:^|/)(\d\d)_DEG/", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    vehicle: str
+    serial: str
+    depression: int
+
+
+def fits(source: Source) -> bool:
+    at_depression = any(_DEPRESSION_FOLDER.search(_with_parents(source, f"{name}/")) for name in ["", *source.folders])
+    if at_depression and any(_from_path(source, name) for name in source.images):
+        return True
+    # Raw files in folders of the user's own are class folders; loose ones have only their headers.
+    return bool(source.images) and all("/" not in name and _is_raw(name) for name in source.images)
+
+
+def read(source: Source, splits: Mapping[str, Mapping[str, Any]] = STANDARD_CONDITIONS) -> Dataset:
+    """`splits` gives each split's `depression` (one or several) and `targets` ("T72", or "T72/132" for one serial)."""
+    chips, problems = _identify(source)
+    chosen = {name: _select(name, chips, rule) for name, rule in splits.items()}
+    classes = sorted({chip.vehicle for selected in chosen.values() for chip in selected})
+    if not classes and not problems:
+        raise MmxError(f"{source.root} holds none of the MSTAR targets and depressions that the config selects.")
+    for name, selected in chosen.items():
+        wanted = {_plain(target.partition("/")[0]) for target in splits[name]["targets"]}
+        if selected and (absent := sorted(wanted - {chip.vehicle for chip in selected})):
+            message = f"the {name} split has no chips of {', '.join(absent)}, so it is not the whole protocol."
+            problems.append(Problem("missing_class", str(source.root), message, split=name))
+    samples = {
+        name: [source.sample(chip.name, classes.index(chip.vehicle)) for chip in selected]
+        for name, selected in chosen.items()
+    }
+    return Dataset(classes, samples, problems)
+
+
+def _select(split: str, chips: list[Chip], rule: Mapping[str, Any]) -> list[Chip]:
+    if split not in ("train", "val", "test") or set(rule) != {"depression", "targets"}:
+        raise MmxError("data.options.mstar.splits takes train, val and test, each as dict(depression=, targets=).")
+    depressions = [rule["depression"]] if isinstance(rule["depression"], int) else rule["depression"]
+    targets = {tuple(map(_plain, target.partition("/")[::2])) for target in rule["targets"]}
+    for vehicle, _ in targets:
+        if vehicle not in VEHICLES:
+            raise MmxError(f"MSTAR has no target '{vehicle}'.{did_you_mean(vehicle, VEHICLES)}")
+    return [
+        chip
+        for chip in chips
+        if chip.depression in depressions and not targets.isdisjoint([(chip.vehicle, ""), (chip.vehicle, chip.serial)])
+    ]
+
+
+def _identify(source: Source) -> tuple[list[Chip], list[Problem]]:
+    chips: dict[tuple[str, str, int, str], Chip] = {}
+    problems = []
+    # The CDs hold a JPEG preview beside each raw file. The raw file comes first, and wins.
+    for name in sorted(source.images, key=lambda name: not _is_raw(name)):
+        try:
+            chip = _from_header(source, name) if _is_raw(name) else _from_path(source, name)
+        except ValueError as error:
+            message = f"is not an MSTAR chip: {error}. Replace or remove it."
+            problems.append(Problem("broken_image", source.path(name), message, fatal=True))
+            continue
+        if chip:
+            look = Path(name).name.partition(".")[0].upper()
+            serial = chip.serial if chip.vehicle in ("BMP2", "T72") else ""
+            chips.setdefault((chip.vehicle, serial, chip.depression, look), chip)
+    return sorted(chips.values(), key=lambda chip: chip.name), problems
+
+
+def _from_header(source: Source, name: str) -> Chip | None:
+    with open(source.path(name), "rb") as file:
+        header = read_header(file.read(MAX_HEADER_BYTES))
+    # "zsu23-4_gun", "btr70_transport". Clutter scenes have no target.
+    target = _plain(header.get("TargetType", ""))
+    vehicle = next((vehicle for vehicle in VEHICLES if target.startswith(vehicle)), None)
+    if vehicle is None:
+        return None
+    return Chip(
+        name, vehicle, _plain(header.get("TargetSerNum", "")), round(float(header.get("DesiredDepression", "")))
+    )
+
+
+def _from_path(source: Source, name: str) -> Chip | None:
+    path = _with_parents(source, name)
+    if not (depression := _DEPRESSION_FOLDER.search(path)):
+        return None
+    folders = [_plain(folder) for folder in path[depression.end() :].split("/")[:-1]]
+    vehicle = next((folder for folder in folders if folder in VEHICLES), None)
+    serial = next((folder.removeprefix("SN") for folder in folders if re.fullmatch(r"SN\w+|A\d\d", folder)), "")
+    # The CDs of T72 variants name only the serial number.
+    vehicle = vehicle or ("T72" if serial.startswith("A") else None)
+    return Chip(name, vehicle, serial, int(depression[1])) if vehicle else None
+
+
+def _with_parents(source: Source, name: str) -> str:
+    """The data set may start below the depression's folder."""
+    return "/".join([*source.root.parts[-4:], name])
+
+
+def _is_raw(name: str) -> bool:
+    return re.search(f"{PHOENIX_SUFFIX}$", name) is not None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).upper()
