@@ -1,0 +1,3 @@
+from mmx_cli.main import main
+
+main(prog_name="mmx")

@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from typing import Any
+
+import click
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+device = click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps. Default: the best that exists.")
+data_format = click.option("--data-format", metavar="NAME", help="Read the data as this format. Default: detect it.")
+
+
+def _parse_overrides(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    from mmx.config.overrides import parse_overrides
+
+    return parse_overrides(pairs)
+
+
+cfg_options = click.option(
+    "--cfg-options",
+    multiple=True,
+    metavar="KEY=VALUE ...",
+    callback=_parse_overrides,
+    help="Change config keys, as in optim_wrapper.optimizer.lr=0.001.",
+)
+
+
+class TakesCfgOptions(click.Command):
+    """Lets one --cfg-options take several KEY=VALUE words, as OpenMMLab's does. Click's options take a fixed number."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for word in args:
+            follows_pair = spread[-2:-1] == ["--cfg-options"] or "".join(spread[-1:]).startswith("--cfg-options=")
+            if follows_pair and "=" in word and not word.startswith("-"):
+                spread.append("--cfg-options")
+            spread.append(word)
+        return super().parse_args(ctx, spread)

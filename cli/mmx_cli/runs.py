@@ -1,0 +1,39 @@
+from datetime import datetime
+from typing import Any
+
+import click
+
+import mmx
+from mmx.files import shown
+from mmx.messages import clock
+from mmx_cli import options
+from mmx_cli.printing import print_json, print_table
+
+
+@click.command()
+@click.argument("folder", required=False)
+@options.as_json
+def runs(folder: str | None, as_json: bool) -> None:
+    """List the runs, oldest first.
+
+    By default: those in work_dirs/, and any others that were started from this folder.
+    """
+    found = [run.to_json() for run in mmx.list_runs(folder)]
+    if as_json:
+        print_json({"runs": found})
+    elif found:
+        header = ["run", "started", "status", "time", "best epoch", "val F1", "data"]
+        print_table(header, map(_row, found), right=[3, 4, 5])
+    else:
+        click.echo("No runs yet. Start one with: mmx train configs/fusar_aconvnet.py")
+
+
+def _row(run: dict[str, Any]) -> list[str]:
+    best = run["best"]
+    return [
+        shown(run["run"]),
+        f"{datetime.fromisoformat(run['created']).astimezone():%Y-%m-%d %H:%M}",
+        run["status"],
+        *([clock(run["seconds"]), best["epoch"], f"{best['macro_f1']:.2%}"] if best else ["-"] * 3),
+        f"{run['data']} (simulated)" if run["simulated"] else shown(run["data"]),
+    ]

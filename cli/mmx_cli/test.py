@@ -1,0 +1,37 @@
+import os
+import sys
+from typing import Any
+
+import click
+
+import mmx
+from mmx_cli import options
+from mmx_cli.printing import print_result
+
+
+@click.command(cls=options.TakesCfgOptions)
+@click.argument("model", required=False)
+@click.argument("checkpoint", required=False)
+@click.option("--data", metavar="PATH", help="The data to score. Default: the run's own.")
+@options.data_format
+@click.option("--split", metavar="NAME", help="train, val or test. Default: test, else val, else the only split.")
+@click.option("--show", is_flag=True, help="Write the report and drawn images; open it where there is a display.")
+@click.option("--show-dir", metavar="DIR", help="Write the report into DIR, with every image drawn.")
+@options.device
+@options.cfg_options
+@options.as_json
+def test(model: str | None, checkpoint: str | None, show: bool, as_json: bool, **arguments: Any) -> None:
+    """Score a trained model.
+
+    MODEL is a run folder or a checkpoint; left out, it is the latest run. With CHECKPOINT, MODEL is a config.
+    """
+    result = mmx.test(checkpoint or model, config=model if checkpoint else None, show=show, **arguments)
+    print_result(result, as_json)
+    if show and result.report and sys.stdout.isatty() and _has_display():
+        import webbrowser
+
+        webbrowser.open(result.report.as_uri())
+
+
+def _has_display() -> bool:
+    return sys.platform in ("darwin", "win32") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
