@@ -16,4 +16,4 @@ train_dataloader = dict(
         ],
     ),
 )
-train_cfg = dict(max_epochs=12)
+train_cfg = dict(max_epochs=10)

@@ -10,9 +10,10 @@ train_dataloader = dict(
         pipeline=[
             dict(type="RandomHeading", degrees=6),
             dict(type="RandomPatch"),
-            dict(type="RandomSpeckle", strength=0.4),
+            dict(type="RandomSpeckle", strength=0.8),
             dict(type="RandomGain", most=1.8),
         ],
     ),
 )
+optim_wrapper = dict(optimizer=dict(lr=2e-3))
 train_cfg = dict(max_epochs=30)

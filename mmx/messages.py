@@ -5,9 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
-T = TypeVar("T")
 Advance = Callable[[float, str], None]
 
 QUIET_SECONDS = 15

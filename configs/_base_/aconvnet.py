@@ -8,6 +8,4 @@ model = dict(
 # The square root keeps a few bright scatterers from drowning the outline and the shadow.
 preprocess = dict(channels=1, depth="peak", crop=88, power=0.5)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True))
-param_scheduler = dict(
-    type="OneCycleLR", eta_max=3e-3, pct_start=0.1, anneal_strategy="linear", convert_to_iter_based=True
-)
+param_scheduler = dict(type="OneCycleLR", pct_start=0.1, anneal_strategy="linear", convert_to_iter_based=True)

@@ -20,7 +20,7 @@ def choose_device(name: str | None) -> torch.device:
 
 def use_fast_layout(model: torch.nn.Module, device: torch.device) -> None:
     if device.type != "mps":
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

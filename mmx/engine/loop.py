@@ -24,6 +24,8 @@ class ProgressLoop(EpochBasedTrainLoop):
     `epochs` or `time` (seconds since the command began) stretches that whole schedule to another length.
     """
 
+    _max_iters: int
+
     def __init__(
         self,
         runner: Any,

@@ -18,6 +18,9 @@ class Schedule:
         for config in [configs] if isinstance(configs, dict) else configs or []:
             end = epochs if config.get("by_epoch", True) else epochs * batches
             defaults = {"optimizer": optimizer, "epoch_length": SMOOTH_STEPS}
+            if config.get("type") == "OneCycleLR" and "eta_max" not in config:
+                # Its own default is 0, and it ignores the optimiser's rate, which is the one that users change.
+                defaults["eta_max"] = [group["lr"] for group in optimizer.param_groups]
             scheduler = PARAM_SCHEDULERS.build({"end": end, **config}, default_args=defaults)
             if getattr(scheduler, "need_val_args", False):
                 self.on_metrics.append(scheduler)

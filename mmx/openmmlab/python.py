@@ -20,7 +20,7 @@ def patch() -> None:
     # `pkgutil.find_loader` is deprecated, and raises for a module that has no spec.
     dl_utils.mmcv_full_available = dl_utils.misc.mmcv_full_available = has_compiled_operators
     # `distutils` left Python in 3.12. The stock function also starts a compiler to ask for its version.
-    dl_utils.collect_env = import_module("mmengine.runner.runner").collect_env = collect_env
+    dl_utils.collect_env = vars(import_module("mmengine.runner.runner"))["collect_env"] = collect_env
 
 
 def package_folder(package: str) -> Path:

@@ -1,4 +1,4 @@
-"""`demo:sar-ships`: simulated radar chips. Heading, place, size and sea vary, so only the deck tells the classes apart."""
+"""`demo:sar-ships`: simulated radar chips. Heading, place, size and sea vary; the deck tells the classes apart."""
 
 from pathlib import Path
 
@@ -38,11 +38,12 @@ def simulate_ship(hull: str, rng: np.random.Generator) -> np.ndarray:
     aboard = (np.abs(along) < 1) & (np.abs(across) < taper)
 
     amplitude = np.full((SIDE, SIDE), rng.uniform(0.03, 0.12))
-    amplitude[aboard] = 0.18 + _deck(hull, along[aboard], across[aboard], rng)
+    # Seen from some angles, the deck's structures hardly return anything.
+    contrast = rng.uniform(0.12, 1)
+    amplitude[aboard] = 0.3 - 0.12 * contrast + contrast * _deck(hull, along[aboard], across[aboard], rng)
     # A few glints aboard, whatever the class.
     amplitude.flat[rng.choice(np.flatnonzero(aboard), rng.integers(1, 5))] += 1.5
-    looks = 2
-    intensity = amplitude**2 * rng.gamma(looks, 1 / looks, amplitude.shape)
+    intensity = amplitude**2 * rng.exponential(1, amplitude.shape)
     image = np.sqrt(_with_sidelobes(intensity)) * rng.uniform(110, 190)
     return image.clip(0, 255).astype(np.uint8)
 
