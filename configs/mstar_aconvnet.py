@@ -16,4 +16,4 @@ train_dataloader = dict(
     ),
 )
 optim_wrapper = dict(optimizer=dict(lr=2e-3))
-train_cfg = dict(max_epochs=30)
+train_cfg = dict(max_epochs=30, val_interval=2)

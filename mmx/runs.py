@@ -78,9 +78,9 @@ class Run:
 def refuse_used(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise MmxError(f"--work-dir {shown(folder)} is a file. Name a folder.")
-    if taken := [name for name in _FILES if (folder / name).exists()]:
+    if taken := [name for name in (*_FILES, "report.html", "drawn") if (folder / name).exists()]:
         raise MmxError(
-            f"{shown(folder)} already holds a run ({taken[0]}), and mmx never overwrites one. Name another --work-dir."
+            f"{shown(folder)} already holds {taken[0]}, which mmx never overwrites. Name another --work-dir."
         )
 
 

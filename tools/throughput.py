@@ -47,9 +47,9 @@ def main(config: str, data: str | None, batch: int | None, amp: bool, rounds: in
     ratios = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
-            mmx.train(config, data=data, batch=batch, amp=amp, epochs=3, device="cpu", work_dir=folder)
+            mmx.train(config, data=data, batch=batch, amp=amp, epochs=4, device="cpu", work_dir=folder)
             run = Run(Path(folder))
-            # From the end of the first epoch on, so with augmentation, validation and checkpoints.
+            # From the first validation on, so with augmentation, validation and checkpoints.
             first, *_, last = run.history
             images = int(last["images_seen"] - first["images_seen"])
             ours, bare = images / (last["seconds"] - first["seconds"]), bare_loop(run, images, amp)

@@ -17,6 +17,10 @@ _DATALOADER_KEYS = (
 _UNTYPED_SECTIONS = {
     "train_dataloader": _DATALOADER_KEYS,
     "val_dataloader": _DATALOADER_KEYS,
+    "default_hooks": (
+        *("runtime_info", "timer", "logger", "visualization"),
+        *("param_scheduler", "sampler_seed", "checkpoint"),
+    ),
     "randomness": ("seed", "deterministic"),
     "auto_scale_lr": ("enable", "base_batch_size"),
     "env_cfg": ("cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit"),

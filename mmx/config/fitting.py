@@ -21,6 +21,7 @@ _DEFAULTS: Settings = {
     "train_cfg": {"type": "ProgressLoop"},
     "val_cfg": {"type": "ValidationLoop"},
     "val_evaluator": [],
+    "default_hooks": {"logger": {"type": "LoggerHook", "interval": 50}},
     "optim_wrapper": {"type": "OptimWrapper"},
     "train_dataloader": {
         "batch_size": 32,

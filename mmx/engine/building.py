@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from mmengine.config import ConfigDict
 from mmengine.registry import MODELS, DefaultScope
 
 from mmx.config.reading import Settings
@@ -26,4 +27,4 @@ def building(what: str, settings: Settings) -> Iterator[None]:
 
 def build_model(settings: Settings) -> torch.nn.Module:
     with building("model", settings):
-        return MODELS.build(copy.deepcopy(settings["model"]))
+        return MODELS.build(ConfigDict(copy.deepcopy(settings["model"])))

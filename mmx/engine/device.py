@@ -3,12 +3,13 @@
 import torch
 
 from mmx.errors import MmxError
-from mmx.machine import usable_cores
+from mmx.machine import keep_freed_memory, usable_cores
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or else CUDA, MPS or the CPU, whichever exists first. Also sets torch's thread count."""
+    """The named device, or else CUDA, MPS or the CPU, whichever exists first. Also sets up threads and memory."""
     torch.set_num_threads(usable_cores())
+    keep_freed_memory()
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
     asked = present[0] if name in (None, "auto") else str(name).lower()

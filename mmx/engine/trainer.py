@@ -33,7 +33,7 @@ class Trainer:
 
     def __init__(self, settings: Settings, dataset: Dataset, device: torch.device, amp: bool) -> None:
         self.settings, self.device = settings, device
-        if taken := [name for name in _REPLACED_HOOKS if settings.get("default_hooks", {}).get(name)]:
+        if taken := [name for name in _REPLACED_HOOKS if settings["default_hooks"].get(name)]:
             raise MmxError(f"default_hooks.{taken[0]} has no effect: mmx's loop does that job. Remove it.")
         seed_everything(settings["randomness"]["seed"])
         self.model = build_model(settings).to(device)
@@ -86,11 +86,7 @@ class Trainer:
                     train_dataloader=self.loaders["train"],
                     val_dataloader=self.loaders["val"],
                     optim_wrapper=copy.deepcopy(self.optim_wrapper),
-                    default_hooks={
-                        "logger": {"type": "LoggerHook", "interval": 50},
-                        **settings.get("default_hooks", {}),
-                        **_REPLACED_HOOKS,
-                    },
+                    default_hooks={**settings["default_hooks"], **_REPLACED_HOOKS},
                     custom_hooks=[*(settings.get("custom_hooks") or []), recorder],
                     visualizer=settings.get("visualizer") or {"type": "Visualizer"},
                     env_cfg=settings.get("env_cfg", {}),

@@ -13,7 +13,6 @@ CHIPS = {
     "val": dict.fromkeys(("BulkCarrier", "Dredger", "Fishing", "Tanker"), 50),
     "test": dict.fromkeys(("BulkCarrier", "Dredger", "Fishing", "Tanker"), 100),
 }
-_LENGTHS = {"BulkCarrier": (48, 72), "Dredger": (42, 66), "Fishing": (36, 60), "Tanker": (48, 72)}
 
 
 def write_ships(folder: Path) -> None:
@@ -28,10 +27,10 @@ def write_ships(folder: Path) -> None:
 
 def simulate_ship(hull: str, rng: np.random.Generator) -> np.ndarray:
     """One (SIDE, SIDE) uint8 amplitude chip."""
-    length = rng.uniform(*_LENGTHS[hull])
+    length = rng.uniform(44, 68)
     beam = length * rng.uniform(0.2, 0.26)
     heading = rng.uniform(0, 2 * np.pi)
-    rows, columns = np.indices((SIDE, SIDE)) - (SIDE / 2 + rng.uniform(-4, 4, (2, 1, 1)))
+    rows, columns = np.indices((SIDE, SIDE)) - (SIDE / 2 + rng.uniform(-8, 8, (2, 1, 1)))
     along = (columns * np.cos(heading) + rows * np.sin(heading)) / (length / 2)
     across = (rows * np.cos(heading) - columns * np.sin(heading)) / (beam / 2)
     taper = np.clip((1 - along) / (0.6 if hull == "Fishing" else 0.25), 0, 1) ** 0.5

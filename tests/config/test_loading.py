@@ -1,0 +1,73 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmx import MmxError
+from mmx.config.find import find_config
+from mmx.config.fitting import parse_duration
+from mmx.config.loading import load_config
+from mmx.config.overrides import parse_overrides
+from mmx.config.reading import read_config
+from mmx.config.stored import from_stored, to_stored
+from support import TINY_CONFIG, write
+
+plain_data = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text("abc") | st.integers(), inner),
+    max_leaves=8,
+)
+
+
+def test_a_shipped_config_has_three_names():
+    assert (
+        len({find_config(name) for name in ("mstar_aconvnet", "configs/mstar_aconvnet.py", "mmx::mstar_aconvnet")}) == 1
+    )
+
+
+def test_a_copy_of_a_shipped_config_works_anywhere(tmp_path):
+    copy = write(tmp_path / "copy.py", find_config("fusar_aconvnet").read_bytes())
+    assert load_config(copy)[1] == load_config("fusar_aconvnet")[1]
+
+
+def test_a_config_saved_on_windows(config, tmp_path):
+    saved = write(tmp_path / "saved.py", "\ufeff" + TINY_CONFIG.replace("\n", "\r\n"))
+    assert load_config(saved)[1] == load_config(config)[1]
+
+
+def test_openmmlab_configs_as_bases(tmp_path):
+    config = write(tmp_path / "mine.py", "_base_ = 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py'")
+    assert read_config(config)["model"]["type"] == "RTMDet"
+
+
+@given(plain_data)
+def test_a_stored_config_comes_back_the_same(value):
+    assert from_stored(json.loads(json.dumps(to_stored(value)))) == value
+
+
+def test_code_is_never_stored():
+    with pytest.raises(MmxError, match=r"model\.act is"):
+        to_stored({"model": {"act": print}})
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e-3", 0.001),
+        ("false", False),
+        ("None", None),
+        ("[a,b]", ["a", "b"]),
+        ("8,16", (8, 16)),
+        ("dict(type=SGD,lr=1)", {"type": "SGD", "lr": 1}),
+        ("../my data", "../my data"),
+        ("exit()", "exit()"),
+    ],
+)
+def test_override_values(text, value):
+    assert parse_overrides([f"key={text}"]) == {"key": value}
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("3m", 180), ("1.5h", 5400), ("1h 30 min", 5400)])
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import mmx
+from support import TINY_CONFIG, write, write_classes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+# Tests run in folders of their own.
+if "MMX_TEST_DATA" in os.environ:
+    os.environ["MMX_TEST_DATA"] = str(Path(os.environ["MMX_TEST_DATA"]).resolve())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["MMX_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def empty_working_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture(scope="session")
+def config(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("config") / "tiny.py", TINY_CONFIG)
+
+
+@pytest.fixture(scope="session")
+def stripes(tmp_path_factory):
+    counts = {"train/across": 24, "train/down": 24, "test/across": 6, "test/down": 5}
+    return write_classes(tmp_path_factory.mktemp("stripes"), counts)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, own_cache, config, stripes):
+    return mmx.train(config, data=stripes, epochs=8, work_dir=tmp_path_factory.mktemp("trained") / "run")

@@ -1,0 +1,31 @@
+from collections import Counter
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmx.engine.sampler import EpochSampler, SeededBatches
+
+label_lists = st.lists(st.integers(0, 3), min_size=1, max_size=60)
+
+
+@given(label_lists, st.integers(1, 20))
+def test_an_epoch_holds_each_image_once_in_even_batches(labels, size):
+    batches = list(SeededBatches(EpochSampler(SimpleNamespace(labels=labels), seed=0), size, seed=0))
+    assert sorted(index for batch in batches for index, _ in batch) == list(range(len(labels)))
+    assert max(map(len, batches)) <= min(size, min(map(len, batches)) + 1)
+
+
+@given(label_lists)
+def test_full_balance_draws_every_class_equally_often(labels):
+    drawn = Counter(labels[index] for index in EpochSampler(SimpleNamespace(labels=labels), seed=0, balance=1))
+    assert drawn.keys() == set(labels) and len(set(drawn.values())) == 1
+
+
+def test_an_epoch_depends_on_seed_and_epoch_alone():
+    def draws(seed, epochs):
+        batches = SeededBatches(EpochSampler(SimpleNamespace(labels=[0, 1] * 20), seed), 8, seed)
+        return [batches.set_epoch(epoch) or list(batches) for epoch in epochs]
+
+    assert draws(0, [0, 1, 2])[2] == draws(0, [2])[0]
+    assert draws(0, [1]) != draws(0, [2]) != draws(1, [2])

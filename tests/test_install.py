@@ -1,0 +1,66 @@
+"""The package as users install it. Its environment borrows the dependencies of the one that runs the tests."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, write
+
+pytestmark = pytest.mark.install
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A copy, so that no build leaves files in the checkout or picks up stale ones."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            shutil.copy(ROOT / name, write(folder / name, ""))
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Copy", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_source_file_under_mmx_names(wheel, repository):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    assert all(name.startswith("mmx") for name in names)
+    for folder, prefix in {"mmx": "mmx/", "cli": "", "plugins": "", "configs": "mmx_configs/"}.items():
+        files = [path for path in (repository / folder).rglob("*") if path.is_file()]
+        assert {prefix + path.relative_to(repository / folder).as_posix() for path in files} <= names
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_both_commands_run_from_an_empty_folder(route, wheel, repository, tmp_path):
+    venv.create(tmp_path)
+    python, mmx = tmp_path / "bin" / "python", tmp_path / "bin" / "mmx"
+    source = wheel if route == "wheel" else f"git+{repository.as_uri()}"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source)
+    write(next(tmp_path.glob("lib/*/site-packages")) / "borrowed.pth", sysconfig.get_path("purelib"))
+    assert run(python, "-c", "import mmx; print(mmx.__file__)").startswith(str(tmp_path))
+
+    trained = json.loads(run(mmx, "train", "configs/fusar_aconvnet.py", "--json"))
+    tested = json.loads(run(mmx, "test", "--show", "--json"))
+    assert trained["simulated"] and tested["simulated"]
+    assert tested["metrics"]["accuracy"] >= 0.9
+    assert "simulated" in Path(tested["report"]).read_text()

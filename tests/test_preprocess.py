@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.transforms.v2 import functional
+
+from mmx import MmxError
+from mmx.preprocess import Preprocess, frame, preprocess
+from support import scene
+
+sides = st.integers(1, 60)
+
+
+def test_agrees_with_torchvision():
+    image = scene("photo", 120, 80)
+    mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    ours = preprocess(np.asarray(image), Preprocess(resize=40, crop=32, mean=mean, std=std))
+    cropped = functional.center_crop(functional.resize(image, [40]), [32])
+    theirs = functional.normalize(functional.pil_to_tensor(cropped) / 255, mean, std)
+    assert (torch.from_numpy(ours).permute(2, 0, 1) - theirs).abs().mean() < 0.04
+
+
+@given(sides, sides, sides, st.integers(1, 5))
+def test_a_margin_only_adds_pixels_around_the_test_time_frame(height, width, crop, margin):
+    image = np.random.default_rng(0).integers(1, 255, (height, width, 1), np.uint8)
+    spec = Preprocess(channels=1, crop=crop)
+    assert np.array_equal(frame(image, spec, margin)[margin:-margin, margin:-margin], frame(image, spec))
+
+
+@given(sides, sides, st.sampled_from(["stretch", "cover", "contain"]), st.sampled_from([1, 3]), st.sampled_from([1, 3]))
+def test_any_image_gives_the_networks_shape(height, width, fit, planes, channels):
+    spec = Preprocess(channels=channels, resize=20, fit=fit, crop=16)
+    assert preprocess(np.zeros((height, width, planes), np.uint8), spec).shape == (16, 16, channels)
+
+
+def test_float_depth_keeps_all_sixteen_bits():
+    image = np.arange(16, dtype=np.uint16).reshape(4, 4, 1)
+    assert len(np.unique(preprocess(image, Preprocess(channels=1, depth="float", crop=4)))) == 16
+
+
+def test_peak_depth_ignores_the_files_scale():
+    image = np.asarray(scene("chip", 8, 8))
+    spec = Preprocess(channels=1, depth="peak", crop=8)
+    np.testing.assert_allclose(preprocess(image, spec), preprocess(image * np.float32(1e-3), spec), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("spec", "value", "cause"),
+    [({"channels": 2}, 1, "no phase"), ({"depth": "peak"}, -20, "decibels"), ({}, 700, "cut off")],
+)
+def test_an_image_that_the_spec_would_spoil_is_refused(spec, value, cause):
+    with pytest.raises(MmxError, match=cause):
+        preprocess(np.full((4, 4, 1), value, np.float32), Preprocess(crop=4, **spec))
