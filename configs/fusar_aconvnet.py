@@ -16,4 +16,4 @@ train_dataloader = dict(
         ],
     ),
 )
-train_cfg = dict(max_epochs=10)
+train_cfg = dict(max_epochs=12, val_interval=2)

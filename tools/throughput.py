@@ -1,39 +1,56 @@
-"""Training images a second through mmx, against a bare PyTorch loop over the same network. The two alternate."""
+"""Training images a second through mmx, against a bare PyTorch loop over the same network.
 
-import statistics
+The two take turns within one run, a second or so each, so that a machine's changing speed falls on both. mmx's time
+includes augmentation, validation and checkpoints. The bare loop has none of them, and its tensors are in memory.
+"""
+
+import copy
 import tempfile
-import time
-from pathlib import Path
+from time import perf_counter
+from typing import Any
 
 import click
 import torch
 from machine import processor
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
 
 import mmx
-from mmx.config.loading import load_config
 from mmx.messages import log
-from mmx.runs import Run
+
+TURN_STEPS = 32
 
 
-def bare_loop(run: Run, images: int, amp: bool) -> float:
-    """The run's network, layout, optimiser and batch size, on tensors in memory, with no augmentation."""
-    settings = load_config(run.folder / "config.json")[1]
-    loaded = mmx.load(run.folder)
-    model = loaded.runtime.model.train()  # type: ignore[attr-defined]
-    options = dict(settings["optim_wrapper"]["optimizer"])
-    optimizer = getattr(torch.optim, options.pop("type"))(model.parameters(), **options)
-    spec, batch = loaded.preprocess, settings["train_dataloader"]["batch_size"]
-    inputs = torch.rand(32, batch, spec.size, spec.size, spec.channels).permute(0, 1, 4, 2, 3)
-    labels = torch.randint(len(loaded.classes), (32, batch))
-    steps = images // batch
-    started = time.perf_counter()
-    for step in range(steps):
-        with torch.autocast("cpu", torch.bfloat16, enabled=amp):
-            loss = torch.nn.functional.cross_entropy(model.head(model.backbone(inputs[step % 32])), labels[step % 32])
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    return steps * batch / (time.perf_counter() - started)
+@HOOKS.register_module()
+class BareLoop(Hook):
+    def __init__(self, amp: bool) -> None:
+        self.amp, self.batches = amp, []
+        self.images = self.seconds = 0
+
+    def before_train(self, runner: Any) -> None:
+        self.model = copy.deepcopy(runner.model).train()
+        options = dict(runner.cfg.optim_wrapper.optimizer)
+        self.optimizer = getattr(torch.optim, options.pop("type"))(self.model.parameters(), **options)
+        self.started = perf_counter()
+
+    def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        started = perf_counter()
+        self.batches.append((data_batch["inputs"], torch.cat([item.gt_label for item in data_batch["data_samples"]])))
+        if len(self.batches) == TURN_STEPS:
+            for inputs, labels in self.batches:
+                with torch.autocast("cpu", torch.bfloat16, enabled=self.amp):
+                    loss = torch.nn.functional.cross_entropy(self.model(inputs), labels)
+                self.optimizer.zero_grad()
+                loss.backward()
+                self.optimizer.step()
+                self.images += len(inputs)
+            self.batches.clear()
+            self.seconds += perf_counter() - started
+
+    def after_train(self, runner: Any) -> None:
+        ours = runner.train_loop.images_seen / (perf_counter() - self.started - self.seconds)
+        bare = self.images / self.seconds
+        print(f"mmx {ours:.0f}, bare loop {bare:.0f} images/s: {ours / bare:.1%} on {processor()}")
 
 
 @click.command(help=__doc__)
@@ -41,21 +58,12 @@ def bare_loop(run: Run, images: int, amp: bool) -> float:
 @click.option("--data")
 @click.option("--batch", type=int)
 @click.option("--amp", is_flag=True)
-@click.option("--rounds", default=5)
-def main(config: str, data: str | None, batch: int | None, amp: bool, rounds: int) -> None:
+@click.option("--epochs", default=6)
+def main(config: str, **options: Any) -> None:
     log.setLevel("WARNING")
-    ratios = []
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as folder:
-            mmx.train(config, data=data, batch=batch, amp=amp, epochs=4, device="cpu", work_dir=folder)
-            run = Run(Path(folder))
-            # From the first validation on, so with augmentation, validation and checkpoints.
-            first, *_, last = run.history
-            images = int(last["images_seen"] - first["images_seen"])
-            ours, bare = images / (last["seconds"] - first["seconds"]), bare_loop(run, images, amp)
-        ratios.append(ours / bare)
-        print(f"mmx {ours:.0f}, bare loop {bare:.0f} images/s: {ours / bare:.1%}")
-    print(f"Median {statistics.median(ratios):.1%} on {processor()}")
+    hooks = [{"type": "BareLoop", "amp": options["amp"]}]
+    with tempfile.TemporaryDirectory() as folder:
+        mmx.train(config, device="cpu", work_dir=folder, cfg_options={"custom_hooks": hooks}, **options)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The training loop. It owns progress from 0 to 1; MMEngine's loops fix their length when they are built."""
 
 import math
+from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import Any
 
@@ -16,6 +17,7 @@ from mmx.messages import log
 CLOSING_SECONDS = 1.5
 # A timed run on a few images has thousands of epochs. It validates at most this often.
 MOST_TIMED_VALIDATIONS = 100
+BURST_BYTES = 8 * 2**20
 
 
 class ProgressLoop(EpochBasedTrainLoop):
@@ -71,7 +73,7 @@ class ProgressLoop(EpochBasedTrainLoop):
         runner.call_hook("before_train_epoch")
         runner.model.train()
         seeds = seeds_for(runner.seed, Purpose.STEP, self._epoch, len(self.dataloader))
-        for index, batch in enumerate(self.dataloader):
+        for index, batch in enumerate(_in_bursts(self.dataloader)):
             seed_everything(seeds[index])
             if runner.device.type != "cpu":
                 torch.manual_seed(seeds[index])
@@ -122,3 +124,14 @@ class ProgressLoop(EpochBasedTrainLoop):
             return True
         too_soon = self.time and self.progress - self._validated_at < 1 / MOST_TIMED_VALIDATIONS
         return self._epoch % self.val_interval == 0 and not too_soon
+
+
+def _in_bursts(batches: Iterable[Any]) -> Iterator[Any]:
+    """Makes small batches several at a time: between two steps, augmentation would start from cold caches."""
+    burst = []
+    for batch in batches:
+        burst.append(batch)
+        if len(burst) * batch["inputs"].nbytes >= BURST_BYTES:
+            yield from burst
+            burst.clear()
+    yield from burst
