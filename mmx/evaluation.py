@@ -1,121 +1,119 @@
-"""`mmx.test`: scores a trained model on a split."""
+"""`mmx.eval`: scores saved predictions, with no model."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmx.config.fitting import DataSettings, section
-from mmx.data import Dataset, Sample, split_named
-from mmx.data.inspection import inspect_images
-from mmx.data.opening import DEMO_PREFIX, open_dataset
-from mmx.data.records import report_problems
-from mmx.errors import MmxError, did_you_mean
+from mmx.config.sections import data_settings
+from mmx.data import UNSPLIT, Dataset, Predictions, split_named
+from mmx.data.inspection import measure
+from mmx.data.opening import choose_split, existing, open_configured
+from mmx.data.predictions import align, read_predictions
+from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import count, some
-from mmx.metrics.classification import score_classification
-from mmx.model import Model, load
-from mmx.results import Result
+from mmx.metrics.average_precision import COCO_MOST_DETECTIONS
+from mmx.metrics.boxes import Detections
+from mmx.metrics.detection import DetectionScores, check_metric
+from mmx.results import FolderScore, Result, Scores
+from mmx.scoring import score_boxes, score_labels
 
 
-def test(
-    model: PathLike | None = None,
-    *,
-    config: PathLike | None = None,
+def eval(
     data: PathLike | None = None,
+    predictions: PathLike = "",
+    *,
     data_format: str | None = None,
     split: str | None = None,
-    show: bool = False,
-    show_dir: PathLike | None = None,
-    device: str | None = None,
+    metric: str = "coco",
+    conf: float | None = None,
+    names: PathLike | None = None,
+    config: PathLike | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Score a run folder or a checkpoint, by default the latest run on its own data.
+    """Score a file or folder of predictions on a split: by default test, else val, else the only one.
 
-    `show` writes the report with drawn images; `show_dir` draws every image into that folder.
+    `conf` is the threshold for precision and recall. `names` is a file that names the predictions' class ids.
     """
-    loaded = load(model, config=config, device=device, cfg_options=cfg_options)
-    dataset = _open_data(loaded, data, data_format, overridden="data.path" in (cfg_options or {}))
-    split, samples = _choose_split(loaded, dataset, split)
-    samples, remarks = _match_classes(samples, dataset, loaded.classes)
+    check_metric(metric)
+    if conf is not None and not 0 <= conf <= 1:
+        raise MmxError(f"--conf must lie between 0 and 1, not {conf}.")
+    path, names_file = existing(predictions, "predictions"), existing(names, "--names") if names else None
+    settings = data_settings(config, cfg_options)
+    wanted = {split_named(split) or split} if split else {"test", "val", UNSPLIT}
+    # With class changes all splits are read, to tell a mistyped class from one that this split lacks.
+    dataset = open_configured(settings, data, data_format, None if settings.class_changes else wanted)
+    if wanted.isdisjoint(dataset.splits) and not any(problem.fatal for problem in dataset.problems):
+        dataset = open_configured(settings, data, data_format)
+    split = choose_split(dataset, split)
+    if dataset.task == "detection":
+        measure(dataset, split)
+    dataset.report_problems([split])
+    samples = dataset.splits[split]
+    read = read_predictions(path, dataset, split, names_file)
+    aligned, notes = align(read, dataset, split, settings.class_changes, shown(path))
 
-    digests = {sample.digest for sample in samples}
-    if seen := sum(digest in digests for digest in set(loaded.card["digests"]["train"])):
-        remarks.append(f"The model was trained on {seen:,} of these images, so the figures flatter it.")
-    if loaded.card["data"]["simulated"] and not dataset.simulated:
-        remarks.append("The model was trained on simulated data.")
-    probabilities = loaded.probabilities([sample.path for sample in samples])
-    truth = np.array([sample.label for sample in samples])
-    result = Result(
-        split,
-        len(samples),
-        score_classification(truth, probabilities.argmax(axis=1), loaded.classes),
-        dataset.source,
-        dataset.simulated,
-        used_for_selection=not digests.isdisjoint(loaded.card["digests"]["val"]),
-        remarks=loaded.card["data"]["remarks"] + remarks,
-        run=loaded.run.folder if loaded.run else None,
-        checkpoint=loaded.path.absolute(),
+    scores: Scores
+    if dataset.task == "classification":
+        scores, folders = score_labels(samples, _one_label_each(aligned, dataset, split, shown(path)), aligned.classes)
+    else:
+        scores, folders = _score_boxes(aligned, dataset, split, metric, conf, notes)
+        _check_numbering(scores, aligned, shown(path), notes)
+    return Result(split, len(samples), scores, dataset.source, dataset.simulated, False, notes, folders)
+
+
+def _one_label_each(predictions: Predictions, dataset: Dataset, split: str, where: str) -> np.ndarray:
+    labels = np.full(len(dataset.splits[split]), -1)
+    labels[predictions.image] = predictions.label
+    if missing := [dataset.splits[split][index].name for index in np.flatnonzero(labels < 0)]:
+        raise MmxError(f"{where} has no usable prediction for {count(len(missing), 'image')}: {some(missing, 2)}.")
+    return labels
+
+
+def _score_boxes(
+    predictions: Predictions, dataset: Dataset, split: str, metric: str, conf: float | None, notes: list[str]
+) -> tuple[DetectionScores, list[FolderScore]]:
+    samples = dataset.splits[split]
+    boxes = np.empty((0, 4)) if predictions.boxes is None else predictions.boxes
+    detections = Detections(predictions.image, predictions.label, boxes, predictions.score)
+    # By image, so that the order of equal scores doesn't depend on the format.
+    detections = detections[np.argsort(detections.image, kind="stable")]
+    if len(boxes) and boxes.max() <= 2 < max(box.x2 for sample in samples for box in sample.boxes):
+        raise MmxError("The predicted boxes are fractions of the image. In JSON they must be in pixels.")
+    if (detections.sides < 0).any():
+        raise MmxError("A predicted box has a negative width or height. Check the order of its four numbers.")
+    if unlabelled := sum(not sample.label_file for sample in samples):
+        notes.append(f"Counted {count(unlabelled, 'image')} with no label file as holding no object.")
+    if (
+        metric == "coco"
+        and len(boxes)
+        and _most_of_a_class(detections) > COCO_MOST_DETECTIONS < _most_boxes(dataset, split)
+    ):
+        notes.append("COCO's rule scores only 100 boxes of a class in an image. --metric voc has no such limit.")
+    if conf is None:
+        notes.append("Each class has its best threshold for this split, which flatters F1. --conf sets a fixed one.")
+    thresholds = None if conf is None else np.full(len(predictions.classes), conf)
+    return score_boxes(samples, detections, predictions.classes, metric, thresholds)
+
+
+def _most_of_a_class(detections: Detections) -> int:
+    return int(
+        np.unique(detections.image * (detections.label.max() + 1) + detections.label, return_counts=True)[1].max()
     )
-    if show or show_dir:
-        from mmx.report.writing import write_report
-
-        write_report(result, loaded, dataset, samples, probabilities, Path(show_dir) if show_dir else None)
-    return result
 
 
-def _open_data(model: Model, path: PathLike | None, data_format: str | None, overridden: bool) -> Dataset:
-    configured = section(model.settings, "data", DataSettings)
-    if path is None and overridden:
-        path = configured.path
-    if path is not None:
-        return open_dataset(path, data_format, configured.options)
-    own = model.card["data"]
-    if not own["source"].startswith(DEMO_PREFIX) and not Path(own["source"]).exists():
-        raise MmxError(f"The model's data is no longer at {own['source']}. Say where it is with --data PATH.")
-    return open_dataset(own["source"], data_format or own["format"], configured.options)
+def _most_boxes(dataset: Dataset, split: str) -> int:
+    return max(len(sample.boxes) for sample in dataset.splits[split])
 
 
-def _choose_split(model: Model, dataset: Dataset, asked: str | None) -> tuple[str, list[Sample]]:
-    """The split asked for; else the test split; else validation; else the only split."""
-    splits = dataset.splits
-    asked = asked and (split_named(asked) or asked)
-    name = asked or ("test" if "test" in splits else "val")
-    inspected = name if name in splits else "train"
-    if inspected in splits:
-        inspect_images(dataset, [inspected])
-    if inspected == "train" and "train" in splits and "val" not in splits and model.card["data"]["val_carved"]:
-        splits = {**splits, **_recorded_split(model, splits["train"])}
-    if not asked and name not in splits and len(splits) == 1:
-        name = next(iter(splits))
-    if name not in splits:
-        raise MmxError(f"{shown(dataset.root)} has no split '{name}'.{did_you_mean(name, splits)}")
-    report_problems(p for p in dataset.problems if p.split in (None, inspected) and p.kind != "empty_class")
-    return name, splits[name]
-
-
-def _recorded_split(model: Model, samples: list[Sample]) -> dict[str, list[Sample]]:
-    """The validation split that the run carved, if these are the images that it carved it from."""
-    held, trained = (set(model.card["digests"][name]) for name in ("val", "train"))
-    val = [sample for sample in samples if sample.digest in held]
-    present = sum(sample.digest in trained for sample in samples)
-    if not val or present < len(trained) / 2:
-        return {}
-    return {"train": [sample for sample in samples if sample.digest not in held], "val": val}
-
-
-def _match_classes(samples: list[Sample], dataset: Dataset, classes: list[str]) -> tuple[list[Sample], list[str]]:
-    """Relabel by name with the model's classes. Images of other classes can't be scored."""
-    index = {name: position for position, name in enumerate(classes)}
-    names = [dataset.classes[sample.label] for sample in samples]
-    known = [replace(sample, label=index[name]) for sample, name in zip(samples, names, strict=True) if name in index]
-    unknown = sorted(set(names) - index.keys())
-    if not known:
-        raise MmxError(f"{shown(dataset.root)} has the classes {some(unknown)}, and the model knows {some(classes)}.")
-    if not unknown:
-        return known, []
-    hint = did_you_mean(unknown[0], classes, listing=False)
-    left_out = count(len(samples) - len(known), "image")
-    return known, [f"Left out {left_out} of classes that the model doesn't know: {some(unknown)}.{hint}"]
+def _check_numbering(scores: DetectionScores, predictions: Predictions, where: str, notes: list[str]) -> None:
+    """Boxes in the right places under the wrong names mean that the model numbers its classes another way."""
+    placed = scores.confusion[:-1, :-1]
+    if placed.sum() >= 20 and placed.trace() < 0.2 * placed.sum():
+        message = f"{where}: its boxes fit the labels but their classes don't. Give its own class names with --names."
+        if predictions.assumption:
+            raise MmxError(message)
+        notes.append(message)
+    elif predictions.assumption:
+        notes.append(f"The predictions' class ids were read as {predictions.assumption}. --names gives others.")

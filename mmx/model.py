@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mmx.config.fitting import fit_to_classes, section
+from mmx.config.fitting import fit_to_classes
 from mmx.config.loading import load_config
 from mmx.config.overrides import apply_overrides
 from mmx.config.reading import Settings
+from mmx.config.sections import section
 from mmx.config.stored import from_stored
 from mmx.errors import MmxError
 from mmx.files import PathLike

@@ -1,32 +1,46 @@
-"""What `train` and `test` return, and what must be said beside its figures."""
+"""What `train`, `test` and `eval` return, and what must be said beside its figures."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mmx.messages import count, some
 from mmx.metrics.classification import ClassificationScores, wilson_interval
+from mmx.metrics.detection import DetectionScores
+
+Scores = ClassificationScores | DetectionScores
 
 FEW_IMAGES = 100
 FEW_IN_CLASS = 5
+
+
+@dataclass(frozen=True)
+class FolderScore:
+    name: str
+    images: int
+    metrics: Mapping[str, float | None]
 
 
 @dataclass
 class Result:
     split: str
     images: int
-    scores: ClassificationScores
+    scores: Scores
     data: str
     simulated: bool
     used_for_selection: bool
     remarks: list[str] = field(default_factory=list)
+    by_folder: list[FolderScore] = field(default_factory=list)
+    # Images that were not scored because the model was trained on copies of them.
+    seen_left_out: int = 0
     run: Path | None = None
     checkpoint: Path | None = None
     report: Path | None = None
     drawn: Path | None = None
 
     @property
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> Mapping[str, float | None]:
         return self.scores.metrics
 
     @property
@@ -37,8 +51,10 @@ class Result:
             notes.append("The data is simulated: these figures say nothing about real images.")
         if self.used_for_selection:
             notes.append("These images also chose the checkpoint, so the figures flatter it.")
+        if isinstance(self.scores, DetectionScores):
+            return notes + self.remarks
         if self.images < FEW_IMAGES:
-            low, high = wilson_interval(self.metrics["accuracy"], self.images)
+            low, high = wilson_interval(self.scores.metrics["accuracy"], self.images)
             notes.append(
                 f"Too few images to show how good the model is: from {count(self.images, 'image')}, its true "
                 f"accuracy could be anywhere from {low:.0%} to {high:.0%} (95% interval)."
@@ -59,6 +75,9 @@ class Result:
             "metrics": self.metrics,
             "per_class": [asdict(item) for item in self.scores.per_class],
             "confusion": self.scores.confusion.tolist(),
+            "by_folder": [asdict(item) for item in self.by_folder],
+            "seen_left_out": self.seen_left_out,
+            **({"metric": self.scores.metric} if isinstance(self.scores, DetectionScores) else {}),
             "data": self.data,
             "notes": self.notes,
             **{key: str(path) for key, path in paths.items() if path},

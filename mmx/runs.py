@@ -15,7 +15,10 @@ from mmx.messages import log
 
 FORMAT_VERSION = 1
 WORK_DIRS = Path("work_dirs")
-_FILES = ("manifest.json", "config.json", "split.json", "metrics.json", "best.pth", "last.pth", "mmengine.log")
+_FILES = (
+    *("manifest.json", "config.json", "split.json", "fingerprints.npz"),
+    *("metrics.json", "best.pth", "last.pth", "mmengine.log"),
+)
 
 
 def check_format(stored: Any, path: Path) -> None:
@@ -36,6 +39,10 @@ class Run:
     @property
     def log_file(self) -> Path:
         return self.folder / "mmengine.log"
+
+    @property
+    def fingerprints_file(self) -> Path:
+        return self.folder / "fingerprints.npz"
 
     def checkpoint(self, name: str) -> Path:
         return self.folder / f"{name}.pth"

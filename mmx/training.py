@@ -11,15 +11,16 @@ from time import monotonic
 from typing import Any
 
 from mmx.config.checking import check_components
-from mmx.config.fitting import DataSettings, fit_to_classes, fit_to_request, section
+from mmx.config.fitting import fit_to_classes, fit_to_request
 from mmx.config.loading import load_config
 from mmx.config.reading import Settings
+from mmx.config.sections import DataSettings, section
 from mmx.config.stored import to_stored
 from mmx.data import Dataset
-from mmx.data.inspection import data_fingerprint, inspect_images
-from mmx.data.opening import open_dataset
-from mmx.data.records import report_problems
-from mmx.data.splitting import carve
+from mmx.data.inspection import data_fingerprint
+from mmx.data.opening import open_configured
+from mmx.data.preparing import Preparation, prepare_for_training
+from mmx.data.remembering import save_fingerprints
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.machine import usable_cores
@@ -37,6 +38,7 @@ def train(
     *,
     data: PathLike | None = None,
     data_format: str | None = None,
+    keep_leaks: bool = False,
     work_dir: PathLike | None = None,
     epochs: int | None = None,
     time: str | float | None = None,
@@ -56,9 +58,18 @@ def train(
     folder = Path(work_dir).expanduser() if work_dir else None
     if folder:
         refuse_used(folder)
-    dataset = _open_data(settings, data, data_format)
+    if keep_leaks:
+        settings["data"]["keep_leaks"] = True
+    configured = section(settings, "data", DataSettings)
+    dataset = open_configured(configured, data, data_format)
+    settings["data"].update(path=dataset.source, **({"format": data_format} if data_format else {}))
+    if dataset.task != "classification":
+        raise MmxError(
+            f"{dataset.title} holds boxes ({dataset.format}), and mmx trains only classifiers. If its images lie in "
+            "class folders, add --data-format folders."
+        )
     dataset.refuse_writing(folder or WORK_DIRS, "Run from another folder, or give a --work-dir outside it.")
-    carved = _prepare_splits(dataset, section(settings, "data", DataSettings))
+    prepared = prepare_for_training(dataset, configured)
     fit_to_classes(settings, len(dataset.classes))
     stored = to_stored(settings)
 
@@ -70,13 +81,15 @@ def train(
     except MmxError as error:
         raise MmxError(f"{shown(config_path)}{' with --cfg-options' if cfg_options else ''}: {error}") from None
     trainer = Trainer(settings, dataset, choose_device(device), amp)
-    card = _describe(dataset, stored, carved)
+    card = _describe(dataset, stored, prepared)
     where = f"{trainer.device}" + (f" ({count(usable_cores(), 'thread')})" if trainer.device.type == "cpu" else "")
     seed = settings["randomness"]["seed"]
     run = create_run(config_path.stem, folder, {"config": config_path.name, "seed": seed, "device": where, **card})
     run.save("config", stored)
-    run.save("split", {name: [sample.name for sample in samples] for name, samples in dataset.splits.items()})
+    parts = {**dataset.splits, "leaks_left_out": prepared.left_out}
+    run.save("split", {name: [sample.name for sample in samples] for name, samples in parts.items()})
     digests = {name: [sample.digest for sample in dataset.splits[name]] for name in ("train", "val")}
+    save_fingerprints(run, {digest: dataset.fingerprints[digest] for part in digests.values() for digest in part})
     log.info(f"Training on {where} into {shown(run.folder)}")
     try:
         scores = trainer.train(run, {**card, "settings": stored, "digests": digests}, started)
@@ -94,49 +107,13 @@ def train(
         dataset.source,
         dataset.simulated,
         used_for_selection=True,
-        remarks=card["data"]["remarks"],
+        remarks=card["data"]["remarks"] + prepared.notes,
         run=run.folder,
         checkpoint=run.checkpoint("best"),
     )
 
 
-def _open_data(settings: Settings, path: PathLike | None, data_format: str | None) -> Dataset:
-    configured = section(settings, "data", DataSettings)
-    path = configured.path if path is None else path
-    if path is None:
-        raise MmxError("This config names no data. Give the folder with --data PATH.")
-    dataset = open_dataset(path, data_format or configured.format, configured.options)
-    settings["data"]["path"] = dataset.source
-    return dataset
-
-
-def _prepare_splits(dataset: Dataset, configured: DataSettings) -> bool:
-    """Check the images and make sure of a validation split. Returns whether it had to be carved."""
-    where = shown(dataset.root)
-    report_problems(problem for problem in dataset.problems if problem.fatal)
-    if "train" not in dataset.splits:
-        raise MmxError(f"{where} has no training images, only: {', '.join(dataset.splits)}.")
-    if len(dataset.classes) < 2:
-        raise MmxError(
-            f"{where} has one class, {dataset.classes[0]}. A classifier needs two folders of images or more."
-        )
-    inspect_images(dataset, dataset.splits)
-    report_problems(dataset.problems)
-    carved = "val" not in dataset.splits
-    if carved:
-        kept, held = carve(dataset.splits["train"], configured.val_fraction)
-        if not held:
-            raise MmxError(f"{where} has one image for each class, which leaves none to validate on. Add images.")
-        dataset.splits = {"train": kept, "val": held} | {k: v for k, v in dataset.splits.items() if k != "train"}
-    sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in dataset.splits.items())
-    log.info(
-        f"Data: {dataset.source + ' (simulated)' if dataset.simulated else where}, {len(dataset.classes)} classes, "
-        f"{sizes}{' (val carved from the training images)' if carved else ''}"
-    )
-    return carved
-
-
-def _describe(dataset: Dataset, stored: Settings, carved: bool) -> dict[str, Any]:
+def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict[str, Any]:
     """What both the manifest and each checkpoint say of the run."""
     trained = Counter(sample.label for sample in dataset.splits["train"])
     scarce = [f"{name} ({trained[i]})" for i, name in enumerate(dataset.classes) if trained[i] < FEW_IN_CLASS]
@@ -159,7 +136,8 @@ def _describe(dataset: Dataset, stored: Settings, carved: bool) -> dict[str, Any
             "simulated": dataset.simulated,
             "fingerprint": data_fingerprint(dataset),
             "images": {name: len(samples) for name, samples in dataset.splits.items()},
-            "val_carved": carved,
+            "val_carved": prepared.carved,
+            "leaks_left_out": len(prepared.left_out),
             "remarks": [f"Too few training images to learn from: {some(scarce)}."] if scarce else [],
         },
         "plugins": {plugin.name: {"package": plugin.package, "version": plugin.version} for plugin in used},

@@ -8,7 +8,7 @@ import mmx
 from mmx.errors import did_you_mean
 from mmx.plugins import Command
 from mmx.plugins.manager import declared, resolve, skipped_plugins
-from mmx_cli import configs, plugins, predict, runs, test, train
+from mmx_cli import configs, data, eval, plugins, predict, runs, test, train
 
 
 class Mistake(click.ClickException):
@@ -49,7 +49,16 @@ class MmxGroup(click.Group):
 
 @click.group(
     cls=MmxGroup,
-    commands=[train.train, test.test, predict.predict, runs.runs, configs.configs, plugins.plugins],
+    commands=[
+        train.train,
+        test.test,
+        predict.predict,
+        eval.evaluate,
+        data.data,
+        runs.runs,
+        configs.configs,
+        plugins.plugins,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(mmx.__version__, prog_name="mmx")

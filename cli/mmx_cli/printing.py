@@ -6,8 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mmx.files import shown
+from mmx.messages import count
+
 if TYPE_CHECKING:
     from mmx.results import Result
+
+_SIZES = ("small", "medium", "large")
+_MATRIX_CLASSES = 8
 
 
 def print_json(value: Any) -> None:
@@ -18,7 +24,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
     """Plain aligned columns, never wrapped or cut. The columns in `right` are aligned to the right."""
     from rich.cells import cell_len
 
-    table = [[_printable(str(cell)) for cell in row] for row in (header, *rows)]
+    table = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     for number, row in enumerate(table):
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
@@ -26,29 +32,64 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
         click.secho("  ".join(cells).rstrip(), bold=number == 0)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
 def print_result(result: "Result", as_json: bool) -> None:
-    from mmx.files import shown
-    from mmx.messages import count
+    from mmx.metrics.detection import DetectionScores
     from mmx.results import percent
 
     if as_json:
         print_json(result.to_json())
         return
-    scores = f"accuracy {percent(result.metrics['accuracy'])}, macro F1 {percent(result.metrics['macro_f1'])}"
+    scores, metrics = result.scores, result.metrics
+    figures = [f"{_title(key)} {percent(metrics[key])}" for key in scores.headline]
     images = count(result.images, "simulated image" if result.simulated else "image")
-    click.secho(f"{result.split} split, {images}: {scores}\n", bold=True)
-    print_table(
-        ["class", "images", "precision", "recall", "F1"],
-        [[row.name, row.images, *map(percent, (row.precision, row.recall, row.f1))] for row in result.scores.per_class],
-        right=range(1, 5),
-    )
+    where = images if result.split == "all" else f"{result.split} split, {images}"
+    rule = f" by the {scores.metric} rule" if isinstance(scores, DetectionScores) else ""
+    click.secho(f"{where}: {', '.join(figures[:3])}{rule}", bold=True)
+    if figures[3:]:
+        click.echo(", ".join(figures[3:]))
+    if "map_small" in metrics:
+        click.echo("mAP by size: " + ", ".join(f"{size} {percent(metrics[f'map_{size}'])}" for size in _SIZES))
+    click.echo()
+    rows = [vars(row) for row in scores.per_class]
+    cells = [[_cell(key, value) for key, value in row.items()] for row in rows]
+    print_table(["class", *map(_title, list(rows[0])[1:])], cells, right=range(1, len(rows[0])))
+    if isinstance(scores, DetectionScores):
+        _print_confusion(scores.confusion.tolist(), [row.name for row in scores.per_class])
+    if result.by_folder:
+        click.echo()
+        cells = [[f.name, f.images, *(percent(f.metrics[key]) for key in scores.headline)] for f in result.by_folder]
+        print_table(["folder", "images", *map(_title, scores.headline)], cells, right=range(1, len(cells[0])))
     click.echo()
     for note in result.notes:
-        click.echo(f"Note: {note}")
+        click.echo(f"Note: {printable(note)}")
     for title, path in (("Checkpoint", result.checkpoint), ("Report", result.report), ("Drawn images", result.drawn)):
         if path:
             click.echo(f"{title}: {shown(path)}")
+
+
+def _title(key: str) -> str:
+    return key.replace("_", " ").replace("ap", "AP").replace("f1", "F1").replace("iou", "IoU")
+
+
+def _cell(key: str, value: Any) -> Any:
+    from mmx.results import percent
+
+    if isinstance(value, str | int):
+        return value
+    return percent(value) if key != "threshold" else "-" if value is None else f"{value:.3f}"
+
+
+def _print_confusion(matrix: list[list[int]], classes: list[str]) -> None:
+    click.echo()
+    if len(classes) <= _MATRIX_CLASSES:
+        rows = [[name, *row] for name, row in zip([*classes, "(nothing)"], matrix, strict=True)]
+        rows[-1][-1] = "-"
+        print_table(["true \\ predicted", *classes, "(missed)"], rows, right=range(1, len(classes) + 2))
+        return
+    cells = [(matrix[i][j], a, b) for i, a in enumerate(classes) for j, b in enumerate(classes) if i != j]
+    worst = [f"{true} as {said} ({number})" for number, true, said in sorted(cells, reverse=True)[:5] if number]
+    click.echo(f"Most confused: {printable(', '.join(worst)) or 'none'}. --json gives the whole matrix.")

@@ -14,7 +14,8 @@ from mmx_cli.printing import print_result
 @click.argument("checkpoint", required=False)
 @click.option("--data", metavar="PATH", help="The data to score. Default: the run's own.")
 @options.data_format
-@click.option("--split", metavar="NAME", help="train, val or test. Default: test, else val, else the only split.")
+@options.split
+@click.option("--keep-leaks", is_flag=True, help="Also score images that the model was trained on, or copies of them.")
 @click.option("--show", is_flag=True, help="Write the report and drawn images; open it where there is a display.")
 @click.option("--show-dir", metavar="DIR", help="Write the report into DIR, with every image drawn.")
 @options.device

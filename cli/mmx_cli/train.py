@@ -11,6 +11,7 @@ from mmx_cli.printing import print_result
 @click.argument("config")
 @click.option("--data", metavar="PATH", help="The data set as it lies, or demo:NAME. Default: the config's.")
 @options.data_format
+@click.option("--keep-leaks", is_flag=True, help="Also train on copies of validation and test images.")
 @click.option("--work-dir", metavar="DIR", help="The run's own folder. Default: a new one in work_dirs/.")
 @click.option("--epochs", type=int, metavar="N", help="Fit the whole schedule into N epochs.")
 @click.option("--time", metavar="10m", help="Fit the whole command, schedule and all, into this wall time.")

@@ -2,17 +2,14 @@
 
 import math
 import re
-from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any
 
-from mmx.config.checking import check_keys
 from mmx.config.overrides import TOP_LEVEL_KEYS
 from mmx.config.reading import Settings
+from mmx.config.sections import section
 from mmx.errors import MmxError, did_you_mean
 from mmx.messages import log
 from mmx.preprocess import Preprocess
-
-T = TypeVar("T")
 
 _DEFAULTS: Settings = {
     "default_scope": "mmpretrain",
@@ -35,29 +32,6 @@ _DEFAULTS: Settings = {
     },
 }
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
-
-
-@dataclass(frozen=True)
-class DataSettings:
-    """A config's `data` section."""
-
-    path: str | None = None
-    format: str | None = None
-    options: dict[str, dict[str, Any]] = field(default_factory=dict)
-    val_fraction: float = 0.15
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.val_fraction, float) and 0 < self.val_fraction < 1):
-            raise MmxError(f"data.val_fraction must lie between 0 and 1, not {self.val_fraction!r}.")
-
-
-def section(settings: Settings, key: str, kind: type[T]) -> T:
-    """One of mmx's own sections of a config, checked and typed."""
-    values = settings.get(key, {})
-    if not isinstance(values, dict):
-        raise MmxError(f"{key} must be a dict, as in {key} = dict(...), not {values!r}.")
-    check_keys(values, (item.name for item in fields(kind)), key)  # type: ignore[arg-type]
-    return kind(**values)
 
 
 def complete(settings: Settings) -> Settings:

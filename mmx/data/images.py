@@ -4,8 +4,11 @@ import io
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -17,6 +20,7 @@ from mmx.plugins.manager import declared, resolve
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm"}
 MAX_PIXELS = 175_000_000
+MAX_FILE_BYTES = 3 * 2**30
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION_TAG = 0x0112
@@ -29,6 +33,14 @@ class BrokenImageError(MmxError):
     def __init__(self, path: PathLike, cause: str) -> None:
         self.cause = f"can't be read as an image ({cause}). Replace or remove it."
         super().__init__(f"{shown(path)}: {self.cause}")
+
+
+class Geometry(NamedTuple):
+    """The upright image's size, and the EXIF orientation that made it upright."""
+
+    width: int
+    height: int
+    orientation: int = 1
 
 
 @cache
@@ -46,31 +58,59 @@ def read_image(path: PathLike) -> np.ndarray:
 
     Grey has one plane, colour three (RGB) and complex radar two (magnitude, phase). Transparency becomes white.
     """
-    return decode_image(read_bytes(path), path)
+    return decode_image(read_bytes(path), path)[0]
 
 
 def read_bytes(path: PathLike) -> bytes:
     try:
+        if os.path.getsize(path) > MAX_FILE_BYTES:
+            raise BrokenImageError(path, f"over the limit of {MAX_FILE_BYTES // 2**30} GB")
         return Path(path).read_bytes()
     except OSError as error:
         raise BrokenImageError(path, error.strerror or describe(error)) from None
 
 
-def decode_image(content: bytes, path: PathLike) -> np.ndarray:
+def read_geometry(path: str) -> Geometry:
+    """From the header alone, where the file type allows it."""
+    suffix = os.path.splitext(path)[1].lower()
+    if not _plugin_decoder(suffix):
+        with _as_broken(path), open(path, "rb") as file:
+            if not file.peek(4).startswith(_TIFF_MAGIC):
+                return _geometry(Image.open(file, formats=_PILLOW_FORMATS))
+    return decode_image(read_bytes(path), path)[1]
+
+
+def decode_image(content: bytes, path: PathLike, least_side: int | None = None) -> tuple[np.ndarray, Geometry]:
+    """With `least_side`, the pixels may be a reduced picture, whose sides are at least that long."""
     decoder = _plugin_decoder(os.path.splitext(path)[1].lower())
-    decode = resolve(decoder) if decoder else _decode_tiff if content.startswith(_TIFF_MAGIC) else _decode_with_pillow
+    decode = decoder and resolve(decoder)
+    if not content:
+        raise BrokenImageError(path, "the file is empty")
+    with _as_broken(path):
+        if decode:
+            pixels = np.atleast_3d(decode(content))
+            geometry = Geometry(pixels.shape[1], pixels.shape[0])
+        elif content.startswith(_TIFF_MAGIC):
+            pixels, orientation = _decode_tiff(content)
+            geometry = Geometry(pixels.shape[1], pixels.shape[0], orientation)
+        else:
+            pixels, geometry = _decode_with_pillow(content, least_side)
+    if pixels.dtype.kind == "f":
+        # NaN marks "no data" in radar and satellite products.
+        pixels = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
+    return pixels, geometry
+
+
+@contextmanager
+def _as_broken(path: PathLike) -> Iterator[None]:
     try:
-        pixels = np.atleast_3d(decode(content))
+        yield
     except UnidentifiedImageError:
-        raise BrokenImageError(path, "not in a known image format" if content else "the file is empty") from None
+        raise BrokenImageError(path, "not in a known image format") from None
     except Image.DecompressionBombError:
         raise BrokenImageError(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Decoders raise all kinds on damaged files.
         raise BrokenImageError(path, str(error) or describe(error)) from None
-    if pixels.dtype.kind == "f":
-        # NaN marks "no data" in radar and satellite products.
-        return np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    return pixels
 
 
 def _check_size(width: int, height: int) -> None:
@@ -78,9 +118,21 @@ def _check_size(width: int, height: int) -> None:
         raise Image.DecompressionBombError
 
 
-def _decode_with_pillow(content: bytes) -> np.ndarray:
+def _geometry(image: Image.Image) -> Geometry:
+    width, height = image.size
+    _check_size(width, height)
+    # PNG's own method would decode the image to look for a tag after the pixels, which viewers ignore.
+    orientation = Image.Image.getexif(image).get(_ORIENTATION_TAG)
+    if orientation in (5, 6, 7, 8):
+        return Geometry(height, width, int(orientation))
+    return Geometry(width, height, int(orientation) if orientation in (2, 3, 4) else 1)
+
+
+def _decode_with_pillow(content: bytes, least_side: int | None) -> tuple[np.ndarray, Geometry]:
     with Image.open(io.BytesIO(content), formats=_PILLOW_FORMATS) as image:
-        _check_size(*image.size)
+        geometry = _geometry(image)
+        if least_side:
+            image.draft(None, (least_side, least_side))
         if image.format == "PNG" and content[24] == 16:
             # Pillow would cut 16-bit colour to 8 bits.
             from imagecodecs import png_decode
@@ -89,8 +141,7 @@ def _decode_with_pillow(content: bytes) -> np.ndarray:
             pixels = _on_white(pixels) if pixels.shape[2] in (2, 4) else pixels
         else:
             pixels = _pillow_pixels(image)
-        # Pillow turns a TIFF as it loads it, and clears the tag.
-        return _upright(pixels, image.getexif().get(_ORIENTATION_TAG, 1))
+        return _upright(pixels, geometry.orientation), geometry
 
 
 def _pillow_pixels(image: Image.Image) -> np.ndarray:
@@ -102,14 +153,16 @@ def _pillow_pixels(image: Image.Image) -> np.ndarray:
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _decode_tiff(content: bytes) -> np.ndarray:
+def _decode_tiff(content: bytes) -> tuple[np.ndarray, int]:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as tiff:
         page = tiff.pages.first
         _check_size(page.imagewidth, page.imagelength)
+        orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1))
         if page.bitspersample <= 8:
-            return _decode_with_pillow(content)
+            # Pillow turns a TIFF as it loads it.
+            return np.atleast_3d(_pillow_pixels(Image.open(io.BytesIO(content), formats=["TIFF"]))), orientation
         if page.samplesperpixel > 4:
             raise ValueError(f"it has {page.samplesperpixel} bands, and mmx reads up to 4")
         pixels = np.atleast_3d(np.moveaxis(page.asarray(), 0, -1) if page.axes[0] == "S" else page.asarray())
@@ -122,7 +175,7 @@ def _decode_tiff(content: bytes) -> np.ndarray:
             pixels = ~pixels
         elif page.extrasamples and page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED:
             pixels = _on_white(pixels)
-        return _upright(pixels[..., :3], page.tags.valueof(_ORIENTATION_TAG, 1))
+        return _upright(pixels[..., :3], orientation), orientation
 
 
 def full_scale(pixels: np.ndarray) -> int:
@@ -146,4 +199,4 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
         pixels = pixels[:, ::-1]
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
-    return np.ascontiguousarray(pixels)
+    return np.atleast_3d(np.ascontiguousarray(pixels))

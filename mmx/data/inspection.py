@@ -1,40 +1,118 @@
-"""Decodes every image once before it is used, so that a broken file stops a command at its start."""
+"""Looks at every image before it is used, so that a broken file stops a command at its start."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from mmx.data.images import BrokenImageError, decode_image, read_bytes
+import numpy as np
+
+from mmx.data.cache import InspectionCache
+from mmx.data.fingerprints import SIDE, fingerprint
+from mmx.data.images import BrokenImageError, Geometry, decode_image, read_bytes, read_geometry
+from mmx.data.placing import place_boxes
 from mmx.data.records import Dataset, Problem, Sample
-from mmx.machine import map_ahead
+from mmx.data.twins import Twins, find_twins
+from mmx.machine import collection_paused, map_ahead
 from mmx.messages import progress
 
+_CHUNK = 64
 
-def inspect_images(dataset: Dataset, splits: Iterable[str]) -> None:
-    """Set each sample's digest, and add a fatal problem for each image that can't be read."""
-    work = [(split, sample) for split in splits for sample in dataset.splits[split]]
+
+def examine(dataset: Dataset, splits: Iterable[str], others: Mapping[str, np.ndarray] | None = None) -> Twins:
+    """Decode these splits' images, and find the copies among them and the fingerprints in `others`.
+
+    Sets each sample's digest, size and boxes in pixels, and drops unlabelled copies of labelled images.
+    """
+    splits = [split for split in splits if split in dataset.splits]
+    with collection_paused():
+        _inspect([(split, sample) for split, sample in dataset.samples(splits) if sample.path], dataset)
+        twins = find_twins({**(others or {}), **dataset.fingerprints})
+    if dataset.task == "detection":
+        _drop_unlabelled_copies(dataset, splits, twins)
+    return twins
+
+
+def measure(dataset: Dataset, split: str) -> None:
+    """As much of `examine` as scoring needs, which mostly is the images' headers."""
+    if not all(sample.label_file for sample in dataset.splits[split]):
+        examine(dataset, [split])
+        return
+    with collection_paused():
+        for sample in dataset.splits[split]:
+            try:
+                if sample.path:
+                    _place(dataset, split, sample, read_geometry(sample.path))
+            except BrokenImageError as error:
+                dataset.problems.append(Problem("broken_image", sample.path, error.cause, True, split))
+
+
+def _inspect(work: list[tuple[str, Sample]], dataset: Dataset) -> None:
+    cache = InspectionCache(dataset.folders[0])
+    positions = cache.rows_for([sample.path for _, sample in work])
+    rows = cache.rows
+    unknown = np.flatnonzero(rows["digest"][positions] == b"").tolist()
     with progress("Checking images") as advance:
-        results = map_ahead(_inspect, (sample for _, sample in work))
-        for done, ((split, sample), cause) in enumerate(zip(work, results, strict=True)):
-            if cause:
-                dataset.problems.append(Problem("broken_image", sample.path, cause, fatal=True, split=split))
-            advance(done / len(work), "")
+        findings = _decode_all([work[index][1].path for index in unknown])
+        for done, (index, finding) in enumerate(zip(unknown, findings, strict=True)):
+            split, sample = work[index]
+            if isinstance(finding, str):
+                dataset.problems.append(Problem("broken_image", sample.path, finding, True, split))
+            else:
+                row = rows[positions[index]]
+                row["digest"], row["geometry"], row["fingerprint"] = finding
+            advance(done / len(unknown), "")
+    if unknown:
+        cache.save()
+    prints = rows["fingerprint"]
+    known = zip(work, positions, rows["digest"][positions].tolist(), rows["geometry"][positions].tolist(), strict=True)
+    for (split, sample), position, digest, geometry in known:
+        if digest:
+            sample.digest = digest.decode()
+            dataset.fingerprints[sample.digest] = prints[position]
+            _place(dataset, split, sample, Geometry(*geometry))
 
 
-def _inspect(sample: Sample) -> str | None:
-    try:
-        content = read_bytes(sample.path)
-        decode_image(content, sample.path)
-    except BrokenImageError as error:
-        return error.cause
-    sample.digest = hashlib.sha256(content).hexdigest()[:16]
-    return None
+def _decode_all(paths: list[str]) -> Iterator[Any]:
+    chunks = (paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK))
+    for findings in map_ahead(_decode_chunk, chunks):
+        yield from findings
+
+
+def _decode_chunk(paths: list[str]) -> list[Any]:
+    """For each file (digest, geometry, fingerprint), or why it can't be read."""
+    findings: list[Any] = []
+    for path in paths:
+        try:
+            content = read_bytes(path)
+            pixels, geometry = decode_image(content, path, least_side=3 * SIDE)
+        except BrokenImageError as error:
+            findings.append(error.cause)
+        else:
+            findings.append((hashlib.sha256(content).hexdigest()[:16], geometry, fingerprint(pixels)))
+    return findings
+
+
+def _place(dataset: Dataset, split: str, sample: Sample, geometry: Geometry) -> None:
+    if problem := place_boxes(sample, geometry, split):
+        dataset.problems.append(problem)
+
+
+def _drop_unlabelled_copies(dataset: Dataset, splits: list[str], twins: Twins) -> None:
+    """As a negative, such a copy would teach that the labelled objects are background."""
+    labelled = {sample.digest: sample for _, sample in dataset.samples(splits) if sample.label_file}
+    for split in splits:
+        kept = []
+        for sample in dataset.splits[split]:
+            originals = [] if sample.label_file else sorted(labelled.keys() & twins.get(sample.digest, ()))
+            if originals:
+                message = f"dropped: it has no labels, and is a copy of {labelled[originals[0]].name}, which has."
+                dataset.problems.append(Problem("unlabelled_copy", sample.path, message, split=split))
+            else:
+                kept.append(sample)
+        dataset.splits[split] = kept
 
 
 def data_fingerprint(dataset: Dataset) -> str:
     """Changes with any image, label or split, and not with names or places."""
-    rows = sorted(
-        (split, sample.digest, dataset.classes[sample.label])
-        for split, samples in dataset.splits.items()
-        for sample in samples
-    )
+    rows = sorted((split, sample.digest, dataset.classes[sample.label]) for split, sample in dataset.samples())
     return hashlib.sha256(ascii(rows).encode()).hexdigest()[:16]

@@ -2,66 +2,140 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from mmx.data.records import Dataset
+from mmx.config.sections import DataSettings
+from mmx.data.classes import change_classes, refuse_unknown
+from mmx.data.names import SPLITS, UNSPLIT, inner_places, split_named
+from mmx.data.records import Dataset, Problem, report_problems
 from mmx.data.source import Source
 from mmx.errors import MmxError, did_you_mean
 from mmx.files import PathLike, cache_dir, replacing, shown
-from mmx.messages import log
+from mmx.machine import collection_paused
+from mmx.messages import count, log
 from mmx.plugins import DataFormat, DemoSet
 from mmx.plugins.manager import declared, lookup, resolve, skipped_plugins
 
 DEMO_PREFIX = "demo:"
 
 
-def open_dataset(
-    path: PathLike, format: str | None = None, options: Mapping[str, Mapping[str, Any]] | None = None
+def open_configured(
+    settings: DataSettings, path: PathLike | None, format: str | None, splits: Collection[str] | None = None
 ) -> Dataset:
-    """Read a folder or a `demo:` set. `options` holds each format's own options under the format's name."""
-    given = os.fspath(path)
-    simulated = given.startswith(DEMO_PREFIX)
-    source = Source(_demo_folder(given.removeprefix(DEMO_PREFIX)) if simulated else _existing(given))
-    chosen = lookup(DataFormat, format) if format else _detect(source)
-    for name in options or {}:
-        lookup(DataFormat, name)
-    read = resolve(chosen).read
-    own_options = (options or {}).get(chosen.name, {})
-    known = list(inspect.signature(read).parameters)[1:]
-    for option in own_options:
-        if option not in known:
-            raise MmxError(f"The format '{chosen.name}' has no option '{option}'.{did_you_mean(option, known)}")
-    dataset: Dataset = read(source, **own_options)
-    dataset.splits = {name: samples for name, samples in dataset.splits.items() if samples}
-    dataset.source = given if simulated else str(source.root)
-    dataset.root, dataset.format, dataset.simulated = source.root, chosen.name, simulated
+    """`path`, or else the config's data, with the config's class changes.
+
+    A change to a class that the data lacks is a typing mistake, unless only some `splits` are read.
+    """
+    path = settings.path if path is None else path
+    if path is None:
+        raise MmxError("No data is named. Give its folder with --data PATH.")
+    changes = settings.class_changes
+    dataset = open_dataset(path, format or settings.format, settings.options, splits)
+    if splits is None:
+        refuse_unknown(changes, dataset)
+    change_classes(dataset, changes)
     return dataset
 
 
-def _existing(given: str) -> Path:
+def open_dataset(
+    path: PathLike,
+    format: str | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    splits: Collection[str] | None = None,
+) -> Dataset:
+    """Read a folder, an annotation file or a `demo:` set, without opening an image.
+
+    `options` holds each format's own options under the format's name. Labels outside `splits` may be left unread.
+    """
+    given = os.fspath(path)
+    simulated = given.startswith(DEMO_PREFIX)
+    place = _demo_folder(given.removeprefix(DEMO_PREFIX)) if simulated else existing(given, "data")
+    source = Source(place, splits)
+    with collection_paused():
+        chosen = lookup(DataFormat, format) if format else _detect(source)
+        for name in options or {}:
+            lookup(DataFormat, name)
+        read = resolve(chosen).read
+        own_options = (options or {}).get(chosen.name, {})
+        known = list(inspect.signature(read).parameters)[1:]
+        for option in own_options:
+            if option not in known:
+                raise MmxError(f"The format '{chosen.name}' has no option '{option}'.{did_you_mean(option, known)}")
+        dataset: Dataset = read(source, **own_options)
+    dataset.splits = {name: dataset.splits[name] for name in (*SPLITS, UNSPLIT) if dataset.splits.get(name)}
+    dataset.source = given if simulated else str(place)
+    dataset.folders, dataset.format, dataset.simulated = source.listed, chosen.name, simulated
+    if not dataset.splits and splits is None:
+        report_problems(problem for problem in dataset.problems if problem.fatal)
+        raise MmxError(f"{shown(place)} holds no labelled images in the format '{chosen.name}'.")
+    if dataset.task == "detection":
+        for split, samples in dataset.splits.items():
+            for sample, place in zip(samples, inner_places([sample.name for sample in samples]), strict=True):
+                sample.subfolder = place[0] if place else ""
+            if source.needs(split):
+                _require_labels(dataset, split)
+    return dataset
+
+
+def choose_split(dataset: Dataset, asked: str | None) -> str:
+    """The split asked for; else the test split; else validation; else the only split."""
+    broken = {problem.split for problem in dataset.problems if problem.fatal}
+    present = [name for name in ("test", "val", "train", UNSPLIT) if name in dataset.splits or name in broken]
+    name = (split_named(asked) or asked) if asked else next(iter(present), "test")
+    if name not in dataset.splits:
+        dataset.report_problems([name])
+        raise MmxError(f"{dataset.title} has no split '{name}'.{did_you_mean(name, dataset.splits)}")
+    return name
+
+
+def drop_missing_images(dataset: Dataset) -> None:
+    """For the commands that need pixels. Readers keep labels with no image, which scoring can use."""
+    missing = [(split, sample) for split, sample in dataset.samples() if not sample.path]
+    for split, samples in dataset.splits.items():
+        dataset.splits[split] = [sample for sample in samples if sample.path]
+        if not dataset.splits[split]:
+            message = f"none of the {count(len(samples), 'labelled image')} is here, such as {samples[0].name}."
+            dataset.problems.append(Problem("no_images", samples[0].label_file, message, True, split))
+    for split, sample in missing:
+        if dataset.splits[split]:
+            message = f"left out the labels of {sample.name}: there is no such image."
+            dataset.problems.append(Problem("missing_image", sample.label_file, message, split=split))
+
+
+def existing(given: PathLike, what: str) -> Path:
     path = Path(os.path.abspath(os.path.expanduser(given)))
-    if not given or not path.exists():
-        beside = [entry.name for entry in path.parent.iterdir() if entry.is_dir()] if path.parent.is_dir() else []
-        raise MmxError(f"The data path '{given}' doesn't exist.{did_you_mean(path.name, beside, listing=False)}")
-    if not path.is_dir():
-        raise MmxError(f"{given} is a file. Name the folder that holds the data set; unpack an archive first.")
+    if not os.fspath(given) or not path.exists():
+        beside = os.listdir(path.parent)[:2000] if path.parent.is_dir() else []
+        raise MmxError(f"The {what} path '{given}' doesn't exist.{did_you_mean(path.name, beside, listing=False)}")
     return path
+
+
+def _require_labels(dataset: Dataset, split: str) -> None:
+    samples = dataset.splits[split]
+    if not any(sample.boxes for sample in samples) and not any(p.fatal and p.split == split for p in dataset.problems):
+        where = samples[0].label_file or os.path.dirname(samples[0].path)
+        name = "the data" if split == UNSPLIT else f"the {split} split"
+        message = f"no image of {name} has labels. Check that its label files are there, and named like the images."
+        dataset.problems.append(Problem("no_labels", where, message, True, split))
 
 
 def _detect(source: Source) -> DataFormat:
     formats = declared(DataFormat).values()
+    where = shown(source.root / source.named)
     for fallback in (False, True):
         fitting = [item for item in formats if item.fallback == fallback and resolve(item).fits(source)]
         if len(fitting) == 1:
             return fitting[0]
         if fitting:
             names = [item.name for item in fitting]
-            raise MmxError(f"{shown(source.root)} fits {' and '.join(names)}. Choose with --data-format {names[0]}.")
+            raise MmxError(f"{where} fits the formats {', '.join(names)}. Choose one, as in --data-format {names[0]}.")
+    if source.named:
+        raise MmxError(f"{where} is no annotation file that mmx reads. Name the data set's folder; unpack an archive.")
     raise MmxError(
-        f"{shown(source.root)} holds {'no images in a known layout' if source.images else 'no images'}. "
-        f"Give each class a folder of its own, as in {source.root.name}/<class>/<image>.{skipped_plugins()}"
+        f"{where} holds {'no labels in a known format' if source.images else 'no images'}. mmx reads YOLO txt, Pascal "
+        f"VOC, COCO JSON, and class folders as in {source.root.name}/<class>/<image>.{skipped_plugins()}"
     )
 
 

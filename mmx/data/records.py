@@ -1,21 +1,51 @@
-"""A data set as plain records, whichever format it came from."""
+"""Data sets and predictions as plain records, whichever format they came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from mmx.errors import MmxError
 from mmx.files import shown
-from mmx.messages import count, log
+from mmx.messages import log
+
+
+class Box(NamedTuple):
+    """`label` indexes `Dataset.classes`. `area` is that of the object's outline, where the file gives one."""
+
+    label: int
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    crowd: bool = False
+    difficult: bool = False
+    area: float | None = None
 
 
 @dataclass(slots=True)
 class Sample:
-    """One image. `name` is its path within the data set, and `label` indexes `Dataset.classes`."""
+    """One image. `name` is its path within the data set; `path` is empty where only its labels exist.
+
+    A reader gives `size` (width, height) and `boxes` as the annotation has them: in pixels, or `relative` to the
+    image's sides. Once the image is inspected, both are in pixels of the upright image.
+    """
 
     path: str
     name: str
+    # The class of the whole image, for classification.
     label: int = -1
+    boxes: Sequence[Box] = ()
+    size: tuple[int, int] | None = None
+    relative: bool = False
+    # Empty for an image that has no annotation at all.
+    label_file: str = ""
+    # The image's id, in a format that has them.
+    key: str = ""
+    # Scores are also given for each sub-folder.
+    subfolder: str = ""
     # A hash of the file's content, set once the image has been inspected.
     digest: str = ""
 
@@ -29,36 +59,93 @@ class Problem:
     message: str
     fatal: bool = False
     split: str | None = None
+    line: int | None = None
 
     def __str__(self) -> str:
-        return f"{shown(self.file)}: {self.message}"
+        return f"{shown(self.file)}{f':{self.line}' if self.line else ''}: {self.message}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "message": f"line {self.line}: {self.message}" if self.line else self.message}
+
+
+class ProblemError(MmxError):
+    """A problem that ends the reading of its file."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(str(problem))
+        self.problem = problem
 
 
 @dataclass
 class Dataset:
-    """`splits` maps "train", "val" and "test" to samples. Data with no splits of its own is all "train"."""
+    """`splits` maps "train", "val" and "test" to samples. Data with no splits of its own has one, "all".
+
+    `numbering` gives for each split the class names by the ids that its annotation files use, in the ids' order.
+    """
 
     classes: list[str]
     splits: dict[str, list[Sample]]
     problems: list[Problem] = field(default_factory=list)
+    task: Literal["classification", "detection"] = "classification"
+    numbering: dict[str, dict[str, str]] = field(default_factory=dict)
     # Set by the host.
     source: str = ""
-    root: Path = Path()
+    folders: list[Path] = field(default_factory=list)
     format: str = ""
     simulated: bool = False
+    fingerprints: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return f"{self.source} (simulated)" if self.simulated else shown(self.source)
+
+    def samples(self, splits: Iterable[str] | None = None) -> Iterator[tuple[str, Sample]]:
+        for split in self.splits if splits is None else splits:
+            for sample in self.splits.get(split, ()):
+                yield split, sample
+
+    def holds(self, path: Path) -> bool:
+        return any(path.resolve().is_relative_to(folder.resolve()) for folder in self.folders)
 
     def refuse_writing(self, path: Path, fix: str) -> None:
-        if path.resolve().is_relative_to(self.root.resolve()):
-            raise MmxError(f"{shown(path)} lies inside the data set {shown(self.root)}, where mmx never writes. {fix}")
+        if self.holds(path):
+            raise MmxError(f"{shown(path)} lies inside the data set {self.title}, where mmx never writes. {fix}")
+
+    def report_problems(self, splits: Iterable[str]) -> None:
+        """Raise the first fatal problem of these splits. Otherwise warn of the first of each kind."""
+        wanted = {None, *splits}
+        report_problems(problem for problem in self.problems if problem.split in wanted)
+
+
+@dataclass
+class Predictions:
+    """One row for each box, or for a classifier's answer. `image` indexes `images`, and `label` indexes `classes`.
+
+    An image is given as a sample, or as its file's name or path. `boxes` is (rows, 4): x1, y1, x2, y2, in pixels of
+    the upright image or `relative` to its sides. `assumption` says how class ids were named, if no file says so.
+    """
+
+    images: Sequence[Sample | str]
+    classes: list[str]
+    image: np.ndarray
+    label: np.ndarray
+    score: np.ndarray
+    boxes: np.ndarray | None = None
+    relative: bool = False
+    assumption: str = ""
+
+
+def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
+    """Grouped, with the fatal kinds first."""
+    groups: dict[tuple[bool, str], list[Problem]] = {}
+    for problem in sorted(problems, key=lambda problem: not problem.fatal):
+        groups.setdefault((problem.fatal, problem.kind), []).append(problem)
+    return list(groups.values())
 
 
 def report_problems(problems: Iterable[Problem]) -> None:
-    """Raise the first fatal problem. Otherwise warn of the first of each kind."""
-    by_kind: dict[tuple[bool, str], list[Problem]] = {}
-    for problem in sorted(problems, key=lambda problem: not problem.fatal):
-        by_kind.setdefault((problem.fatal, problem.kind), []).append(problem)
-    for first, *others in by_kind.values():
-        text = str(first) + (f" ({count(len(others), 'more file')} like this)" if others else "")
+    for first, *others in by_kind(problems):
+        text = str(first) + (f" ({len(others):,} more like this)" if others else "")
         if first.fatal:
             raise MmxError(text)
         log.warning(text)

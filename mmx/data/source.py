@@ -1,7 +1,7 @@
 """The user's folder, listed once for every format that looks at it."""
 
 import os
-import re
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
@@ -11,58 +11,81 @@ from mmx.errors import MmxError
 from mmx.files import shown
 
 MAX_FILES = 5_000_000
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "work_dirs"}
-_SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
-
-
-def split_named(name: str) -> str | None:
-    """The split that a folder or file name stands for: "valid", "Train", "train2017", "seg_test". Else None."""
-    words = re.findall(r"[^\W\d_]+", name.lower())
-    named = {_SPLIT_WORDS.get(word.removesuffix("set").removesuffix("data")) for word in words} - {None}
-    return named.pop() if len(named) == 1 else None
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "work_dirs", "lost+found", "site-packages"}
 
 
 class Source:
-    """A data set's folder. `files` and `folders` are sorted paths within `root`, with forward slashes.
+    """A data set's folder. `files` and `folders` are sorted paths from `root`, with forward slashes.
 
-    Hidden files and what operating systems leave behind are not listed. Links to folders are followed.
+    Where the user named a file, that is `named`, and `root` is its folder. Hidden files and what operating systems
+    leave behind are not listed. Links to folders are followed.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.files: list[str] = []
-        self.folders: list[str] = []
-        self._prefix = os.path.join(root, "")
-        self._walk("", {os.path.realpath(root)})
-        self.files.sort()
-        self.folders.sort()
+    def __init__(self, path: Path, splits: Collection[str] | None = None) -> None:
+        self.root, self.named = (path, "") if path.is_dir() else (path.parent, path.name)
+        self.listed = [self.root]
+        self._splits = splits
+        self._prefix = os.path.join(self.root, "")
+
+    @cached_property
+    def _listing(self) -> tuple[list[str], list[str]]:
+        files: list[str] = []
+        folders: list[str] = []
+        self._walk("", {os.path.realpath(self.root)}, files, folders)
+        return sorted(files), sorted(folders)
+
+    @property
+    def files(self) -> list[str]:
+        return self._listing[0]
+
+    @property
+    def folders(self) -> list[str]:
+        return self._listing[1]
 
     @cached_property
     def images(self) -> list[str]:
         return [name for name in self.files if is_image(name)]
 
+    def ending(self, *suffixes: str) -> list[str]:
+        return [name for name in self.files if name.lower().endswith(suffixes)]
+
+    def offered(self, *suffixes: str) -> list[str]:
+        """As `ending`, but of a named file only that file."""
+        return [self.named] * self.named.lower().endswith(suffixes) if self.named else self.ending(*suffixes)
+
+    def needs(self, split: str) -> bool:
+        """A reader may skip the annotations of a split that the command doesn't need."""
+        return self._splits is None or split in self._splits
+
+    def include(self, folder: Path) -> None:
+        """List a folder outside `root` as well. Its files' names start with "../"."""
+        if folder.is_dir() and not any(folder.is_relative_to(listed) for listed in self.listed):
+            self.listed.append(folder)
+            self._walk(f"{self.name(folder)}/", {os.path.realpath(folder)}, *self._listing)
+            for names in self._listing:
+                names[:] = sorted(set(names))
+            vars(self).pop("images", None)
+
+    def name(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
     def path(self, name: str) -> str:
-        return self._prefix + name
+        return os.path.normpath(self._prefix + name) if name.startswith("..") else self._prefix + name
 
     def sample(self, name: str, label: int = -1) -> Sample:
         return Sample(self.path(name), name, label)
 
-    def _walk(self, prefix: str, ancestors: set[str]) -> None:
+    def _walk(self, prefix: str, ancestors: set[str], files: list[str], folders: list[str]) -> None:
+        # Beside a named file, other people's folders may lie.
+        if self.named and not os.access(self.path(prefix), os.R_OK | os.X_OK):
+            return
         with os.scandir(self.path(prefix)) as listing:
             entries = [entry for entry in listing if entry.name[0] != "." and entry.name.lower() not in _CLUTTER]
         for entry in entries:
             if not entry.is_dir():
-                self.files.append(prefix + entry.name)
+                files.append(prefix + entry.name)
             elif (real := os.path.realpath(entry.path)) not in ancestors:
-                self.folders.append(prefix + entry.name)
-                self._walk(f"{prefix}{entry.name}/", ancestors | {real})
-        if len(self.files) > MAX_FILES:
+                folders.append(prefix + entry.name)
+                self._walk(f"{prefix}{entry.name}/", ancestors | {real}, files, folders)
+        if len(files) > MAX_FILES:
             raise MmxError(f"{shown(self.root)} holds over {MAX_FILES:,} files, the limit. Name the data set's folder.")

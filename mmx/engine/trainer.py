@@ -7,8 +7,8 @@ import torch
 from mmengine.registry import DATA_SAMPLERS, DATASETS
 from torch.utils.data import DataLoader
 
-from mmx.config.fitting import section
 from mmx.config.reading import Settings
+from mmx.config.sections import section
 from mmx.data import Dataset
 from mmx.engine.building import build_model, building
 from mmx.engine.device import has_fast_bfloat16, use_fast_layout

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class ClassScore:
 class ClassificationScores:
     """`confusion[true, predicted]` counts images. `metrics` holds fractions from 0 to 1."""
 
+    headline: ClassVar = ("accuracy", "macro_f1")
     metrics: dict[str, float]
     per_class: list[ClassScore]
     confusion: np.ndarray

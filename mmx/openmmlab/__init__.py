@@ -8,30 +8,25 @@ import warnings
 from functools import cache
 from importlib import import_module
 
+from mmx.machine import collection_paused
+
 SCOPES = ("mmpretrain", "mmdet")
 
 
 @cache
 def import_stack() -> None:
     import_module("mmx.openmmlab.opencv")
-    # These imports make millions of objects that live to the end; collecting among them is wasted time.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        with warnings.catch_warnings():
-            # The stack uses torch interfaces that are deprecated, which users can do nothing about.
-            warnings.simplefilter("ignore")
-            from mmx.openmmlab import configs, logs, operators, python
+    with collection_paused(), warnings.catch_warnings():
+        # The stack uses torch interfaces that are deprecated, which users can do nothing about.
+        warnings.simplefilter("ignore")
+        from mmx.openmmlab import configs, logs, operators, python
 
-            python.patch()
-            configs.patch()
-            operators.patch()
-            logs.open_logger(None)
-            for scope in SCOPES:
-                for part in ("models", "datasets", "engine", "evaluation"):
-                    import_module(f"{scope}.{part}")
-            operators.avoid_cuda_kernels()
-    finally:
+        python.patch()
+        configs.patch()
+        operators.patch()
+        logs.open_logger(None)
+        for scope in SCOPES:
+            for part in ("models", "datasets", "engine", "evaluation"):
+                import_module(f"{scope}.{part}")
+        operators.avoid_cuda_kernels()
         gc.freeze()
-        if collecting:
-            gc.enable()

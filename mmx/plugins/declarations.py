@@ -31,10 +31,13 @@ class ConfigFolder(Declaration):
 
 @dataclass(frozen=True)
 class DataFormat(Declaration):
-    """A data set layout. `target` is a module with these functions:
+    """A data set layout. `target` is a module with these functions, of which the last two are optional:
 
     - `fits(source: Source) -> bool`, a quick look at the file names;
-    - `read(source: Source, **options) -> Dataset`.
+    - `read(source: Source, **options) -> Dataset`;
+    - `write(dataset: Dataset, folder: Path) -> None`, for the tasks in the module's `TASKS`;
+    - `read_predictions(source: Source, dataset: Dataset, split: str, names: Path | None) -> Predictions | None`,
+      with None for files of another format.
 
     A `fallback` format is tried only where no other fits.
     """

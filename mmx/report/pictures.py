@@ -2,28 +2,33 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
-from mmx.data import read_image
+from mmx.data import Box
+from mmx.data.images import decode_image, read_bytes
 
 RIGHT, WRONG = "#15703a", "#b3261e"
 LINE_HEIGHT = 20
+# Light colours, which show on most photos and under black text.
+BOX_COLOURS = ("#00e676", "#ffea00", "#18ffff", "#ff80ab", "#ffab40", "#b388ff", "#c6ff00", "#ff6e6e", "#82b1ff")
 
 
 def viewable(path: str, side: int, brighten: bool = False) -> Image.Image:
     """RGB, with its longer side `side` pixels. `brighten` lifts the dark tones, where radar has its detail."""
-    pixels = read_image(path)
+    pixels = decode_image(read_bytes(path), path, least_side=side)[0]
     pixels = pixels if pixels.shape[2] == 3 else pixels[..., 0]
     if brighten or pixels.dtype != np.uint8:
         values = pixels.astype(np.float32) - min(float(pixels.min()), 0)
         values /= values.max() or 1
         pixels = (255 * (np.sqrt(values) if brighten else values)).astype(np.uint8)
-    return ImageOps.contain(Image.fromarray(pixels).convert("RGB"), (side, side))
+    size = [max(round(length * side / max(pixels.shape[:2])), 1) for length in pixels.shape[1::-1]]
+    return Image.fromarray(pixels).convert("RGB").resize((size[0], size[1]))
 
 
 @cache
@@ -41,6 +46,31 @@ def captioned(image: Image.Image, lines: list[str], colour: str) -> Image.Image:
     for row, line in enumerate(lines):
         ImageDraw.Draw(canvas).text((6, 4 + row * LINE_HEIGHT), line, "white", font())
     return canvas
+
+
+def shortened(text: str, width: int) -> str:
+    """One line that fits `width` pixels."""
+    text = kept = " ".join(text.encode(errors="replace").decode().split())[:200]
+    while font().getlength(kept) > width:
+        text = text[:-1]
+        kept = f"{text}…"
+    return kept
+
+
+def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float, classes: Sequence[str]) -> None:
+    """Each class has a colour, and is named on its first box. Crowd regions and difficult boxes are thin."""
+    draw = ImageDraw.Draw(image)
+    first: dict[int, list[float]] = {}
+    for box in boxes:
+        corners = [value * scale for value in box[1:5]]
+        first.setdefault(box.label, corners)
+        draw.rectangle(corners, None, BOX_COLOURS[box.label % len(BOX_COLOURS)], 1 if box.crowd or box.difficult else 2)
+    for label, (left, top, *_) in first.items():
+        name = shortened(classes[label], image.width // 2 + 20)
+        width = font().getlength(name) + 4
+        left, top = max(min(left, image.width - width), 0), max(top - 16, 0)
+        draw.rectangle((left, top, left + width, top + 16), BOX_COLOURS[label % len(BOX_COLOURS)])
+        draw.text((left + 2, top), name, "black", font())
 
 
 def data_url(image: Image.Image) -> str:

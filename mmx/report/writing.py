@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mmx.data import Dataset, Sample
-from mmx.files import replacing, write_text
+from mmx.files import replacing
 from mmx.machine import map_ahead
 from mmx.messages import progress
 from mmx.model import Model
-from mmx.report.curves import curve_url
+from mmx.report.charts import curve_url
+from mmx.report.pages import write_page
 from mmx.report.pictures import RIGHT, WRONG, captioned, data_url, viewable
-from mmx.results import Result, percent
+from mmx.results import Result
 
 MISTAKES_SHOWN = 36
 MISTAKES_DRAWN = 200
@@ -61,12 +61,12 @@ def write_report(
 
     history = model.run.history if model.run else []
     epoch = model.card["validation"]["epoch"]
-    templates = Environment(loader=PackageLoader("mmx.report", ""), autoescape=True, undefined=StrictUndefined)
-    templates.filters["percent"] = percent
-    page = templates.get_template("classification.html").render(
+    write_page(
+        result.report,
+        "classification.html",
         result=result,
         title=model.run.folder.name if model.run else model.path.name,
-        data=dataset.source if dataset.simulated else dataset.root.name,
+        data=Path(dataset.source).name,
         checkpoint=model.path.name,
         epoch=epoch,
         classes=model.classes,
@@ -80,7 +80,6 @@ def write_report(
         pictures=[(item, data_url(viewable(item.sample.path, 224, brighten))) for item in mistakes[:MISTAKES_SHOWN]],
         brightened=brighten,
     )
-    write_text(result.report, page)
 
 
 def _suffix(result: Result, model: Model, dataset: Dataset, in_run: bool) -> str:
@@ -90,7 +89,9 @@ def _suffix(result: Result, model: Model, dataset: Dataset, in_run: bool) -> str
     parts = [
         model.path.stem if model.path.stem != "best" else "",
         "" if in_run else model.card["id"][:6],
-        "" if own_data else f"{dataset.root.name}-{hashlib.sha256(ascii(dataset.source).encode()).hexdigest()[:4]}",
+        ""
+        if own_data
+        else f"{dataset.folders[0].name}-{hashlib.sha256(ascii(dataset.source).encode()).hexdigest()[:4]}",
         "" if own_data and result.split == usual_split else result.split,
     ]
     return "".join(f"-{part}" for part in parts if part)

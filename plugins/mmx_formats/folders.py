@@ -1,12 +1,16 @@
 """Class folders: `<class>/…`, `<split>/<class>/…`, or FUSAR-Ship's `raw/<class>/…`."""
 
-import unicodedata
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mmx import MmxError
-from mmx.data import Dataset, Problem, Source, split_named
+from mmx.data import UNSPLIT, Dataset, Problem, Sample, Source, split_named
+from mmx.data.names import class_name, folder_of
+from mmx.data.writing import copy_image
 from mmx.files import shown
 from mmx.messages import count
+
+TASKS = ("classification",)
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Folder:
 
 
 def fits(source: Source) -> bool:
-    return any("/" in name for name in source.images)
+    return not source.named and any("/" in name for name in source.images)
 
 
 def read(source: Source) -> Dataset:
@@ -49,7 +53,7 @@ def read(source: Source) -> Dataset:
     parents = [(split, _unwrapped(folder)) for name, folder in top.children.items() if (split := split_named(name))]
     if not any(folder.filled for _, folder in parents):
         # No split folders, though a class may well be called "train".
-        parents = [("train", top)]
+        parents = [(UNSPLIT, top)]
     else:
         others = [child for name, child in top.children.items() if child.images and not split_named(name)]
         if len(parents) == 1 and any(other.loose for other in others):
@@ -62,22 +66,30 @@ def read(source: Source) -> Dataset:
         for _, folder in parents:
             leave_out(folder, folder.loose, "outside any class folder")
 
-    # macOS stores accented letters in another form than other systems do.
-    found = [
-        (split, unicodedata.normalize("NFC", name), child)
-        for split, parent in parents
-        for name, child in parent.children.items()
-    ]
+    found = [(split, class_name(name), child) for split, parent in parents for name, child in parent.children.items()]
     classes = sorted({name for _, name, child in found if child.images})
-    dataset = Dataset(classes, {split: [] for split in ("train", "val", "test")}, problems)
+    dataset = Dataset(classes, {split: [] for split in ("train", "val", "test", UNSPLIT)}, problems)
     for split, name, child in found:
         if child.images:
             label = classes.index(name)
-            dataset.splits[split] += [source.sample(image, label) for image in child.images]
-        elif split == "train":
+            dataset.splits[split] += [_sample(source, child, image, label) for image in child.images]
+        elif split in ("train", UNSPLIT):
             message = "this class folder has no images. Add some, or remove the folder."
             problems.append(Problem("empty_class", source.path(child.name), message, fatal=True, split=split))
     return dataset
+
+
+def write(dataset: Dataset, folder: Path) -> None:
+    for name in dataset.classes:
+        if name.startswith(".") or {"/", "\\", "\0"} & set(name):
+            raise MmxError(f"The class '{name}' can't be a folder's name. Give it another with data.rename.")
+    for split, sample in dataset.samples():
+        copy_image(sample, folder / ("" if split == UNSPLIT else split) / dataset.classes[sample.label] / sample.name)
+
+
+def _sample(source: Source, folder: Folder, image: str, label: int) -> Sample:
+    subfolder = folder_of(image)[len(folder.name) + 1 :].partition("/")[0]
+    return Sample(source.path(image), image, label, subfolder=subfolder)
 
 
 def _tree(source: Source) -> Folder:

@@ -33,6 +33,8 @@ class Chip:
 
 
 def fits(source: Source) -> bool:
+    if source.named:
+        return False
     at_depression = any(_DEPRESSION_FOLDER.search(_with_parents(source, f"{name}/")) for name in ["", *source.folders])
     if at_depression and any(_from_path(source, name) for name in source.images):
         return True

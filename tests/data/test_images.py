@@ -35,7 +35,9 @@ def test_depth_is_kept(planes, tmp_path):
     deep = np.random.default_rng(0).integers(0, 2**16, (6, 5, planes), np.uint16)
     assert np.array_equal(read_image(write(tmp_path / "a.png", imagecodecs.png_encode(deep))), deep)
     for pixels in (deep, deep / np.float32(7)):
-        tifffile.imwrite(tmp_path / "a.tif", pixels.squeeze(), compression="lzw", photometric="rgb" if planes == 3 else None)
+        tifffile.imwrite(
+            tmp_path / "a.tif", pixels.squeeze(), compression="lzw", photometric="rgb" if planes == 3 else None
+        )
         assert np.array_equal(read_image(tmp_path / "a.tif"), pixels)
 
 

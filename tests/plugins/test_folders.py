@@ -15,15 +15,15 @@ def read(root, *files):
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
-        (["cat/1.jpg", "dog/deep/er/1.JPG"], {"train": ["cat", "dog"]}),
-        (["zip/pets/cat/1.jpg", "zip/pets/dog/1.jpg", "zip/README.txt"], {"train": ["cat", "dog"]}),
+        (["cat/1.jpg", "dog/deep/er/1.JPG"], {"all": ["cat", "dog"]}),
+        (["zip/pets/cat/1.jpg", "zip/pets/dog/1.jpg", "zip/README.txt"], {"all": ["cat", "dog"]}),
         (["Train/a/1.png", "Train/b/1.png", "valid/b/1.png"], {"train": ["a", "b"], "val": ["b"]}),
         (["seg_train/seg_train/a/1.png", "seg_test/seg_test/b/1.png"], {"train": ["a"], "test": ["b"]}),
-        (["bus/1.jpg", "train/1.jpg"], {"train": ["bus", "train"]}),
-        (["raw/A/1.tiff", "raw/B/1.tiff", "train/A/1_flipped.tiff"], {"train": ["A", "B"]}),
-        (["a/1.jpg", "a/._1.jpg", "a/Thumbs.db", "__MACOSX/a/1.jpg", "b/1.jpg"], {"train": ["a", "b"]}),
+        (["bus/1.jpg", "train/1.jpg"], {"all": ["bus", "train"]}),
+        (["raw/A/1.tiff", "raw/B/1.tiff", "train/A/1_flipped.tiff"], {"all": ["A", "B"]}),
+        (["a/1.jpg", "a/._1.jpg", "a/Thumbs.db", "__MACOSX/a/1.jpg", "b/1.jpg"], {"all": ["a", "b"]}),
         (["train/caf\u00e9/1.jpg", "val/cafe\u0301/1.jpg"], {"train": ["caf\u00e9"], "val": ["caf\u00e9"]}),
-        (["猫 [1]/a.b (2).jpeg", "v1.2/x.png"], {"train": ["v1.2", "猫 [1]"]}),
+        (["猫 [1]/a.b (2).jpeg", "v1.2/x.png"], {"all": ["v1.2", "猫 [1]"]}),
     ],
 )
 def test_layouts(files, expected, tmp_path):
@@ -38,4 +38,4 @@ def test_a_folder_that_could_be_a_split_or_a_class(tmp_path):
 def test_a_link_that_loops(tmp_path):
     write(tmp_path / "a" / "1.jpg", "")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    assert read(tmp_path, "b/1.jpg") == {"train": ["a", "b"]}
+    assert read(tmp_path, "b/1.jpg") == {"all": ["a", "b"]}

@@ -1,0 +1,111 @@
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import mmx
+from mmx.files import shown
+from mmx.messages import count
+from mmx_cli import options
+from mmx_cli.printing import print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from mmx.data_checking import DataCheck
+    from mmx.data_copying import WrittenData
+
+PROBLEMS_PRINTED = 10
+new_folder = click.option("--out", metavar="DIR", required=True, help="The new folder.")
+
+
+@click.group()
+def data() -> None:
+    """Check, split and convert data sets."""
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    as_option = click.option("--data", metavar="PATH", help="The same as PATH.")
+    for decorate in (options.as_json, options.cfg_options, options.data_config, options.data_format, as_option):
+        command = decorate(command)
+    return click.argument("path", required=False)(command)
+
+
+@data.command(cls=options.TakesCfgOptions)
+@click.option("--out", metavar="DIR", help="Where the page and the sheet go. Default: work_dirs/checks/.")
+@reads_data
+def check(path: str | None, data: str | None, as_json: bool, **arguments: Any) -> None:
+    """Count a data set, draw samples, and list its problems.
+
+    Exits with 1 if a problem would stop training or scoring.
+    """
+    result = mmx.check_data(path or data, **arguments)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        _print_counts(result)
+        _print_problems(result)
+    raise SystemExit(0 if result.usable else 1)
+
+
+@data.command(cls=options.TakesCfgOptions)
+@new_folder
+@click.option("--val", default=0.15, metavar="X", help="The share for validation. Default: 0.15.")
+@click.option("--test", default=0.1, metavar="X", help="The share for testing, or 0. Default: 0.1.")
+@click.option("--seed", default=0, metavar="N", help="Another seed gives another split. Default: 0.")
+@click.option("--format", "--to", metavar="NAME", help="The format to write. Default: the data's own.")
+@reads_data
+def split(path: str | None, data: str | None, as_json: bool, **arguments: Any) -> None:
+    """Split a data set anew, into a new folder.
+
+    Pools any splits that it has. Each class is divided in proportion, and copies of an image stay together.
+    """
+    _print_written(mmx.split_data(path or data, **arguments), as_json)
+
+
+@data.command(cls=options.TakesCfgOptions)
+@new_folder
+@click.option("--format", "--to", metavar="NAME", required=True, help="yolo, voc, coco or folders.")
+@reads_data
+def convert(path: str | None, data: str | None, as_json: bool, **arguments: Any) -> None:
+    """Write a data set in another format, into a new folder."""
+    _print_written(mmx.convert_data(path or data, **arguments), as_json)
+
+
+def _print_written(result: "WrittenData", as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_json())
+        return
+    keys = ["images", "boxes"] if any(counts["boxes"] for counts in result.splits.values()) else ["images"]
+    rows = [[split, *(f"{counts[key]:,}" for key in keys)] for split, counts in result.splits.items()]
+    print_table(["split", *keys], rows, right=[1, 2])
+    click.echo(f"\nWrote {'simulated data ' * result.simulated}as {result.format}: {shown(result.folder)}")
+
+
+def _print_counts(result: "DataCheck") -> None:
+    dataset, splits = result.dataset, result.splits
+    classes = count(len(dataset.classes), "class", "classes")
+    click.secho(f"{dataset.title}: {dataset.task}, {dataset.format}, {classes}\n", bold=True)
+    totals = {"images": "images"}
+    if dataset.task == "detection":
+        totals |= {"negatives": "  with no box", "unlabelled": "    with no label file", "boxes": "boxes"}
+    rows = [[title, *(f"{counts[key]:,}" for counts in splits.values())] for key, title in totals.items()]
+    rows += [[f"  {name}", *(f"{counts['classes'][name]:,}" for counts in splits.values())] for name in dataset.classes]
+    print_table(["", *splits], rows, right=range(1, len(splits) + 1))
+    if sizes := result.box_sizes:
+        click.echo(f"\nBox sizes: {sizes['small']:,} small, {sizes['medium']:,} medium, {sizes['large']:,} large")
+        for side in ("width", "height"):
+            click.echo("  {}: {least:g} to {most:g} pixels, median {median:g}".format(side, **sizes[side]))
+
+
+def _print_problems(result: "DataCheck") -> None:
+    from mmx.data.records import by_kind
+
+    for group in by_kind(result.problems):
+        click.secho(f"\n{group[0].kind}: {count(len(group), 'error' if group[0].fatal else 'warning')}", bold=True)
+        for problem in group[:PROBLEMS_PRINTED]:
+            click.echo(f"  {printable(str(problem))}")
+        if len(group) > PROBLEMS_PRINTED:
+            click.echo(f"  and {len(group) - PROBLEMS_PRINTED:,} more, in the report and in --json")
+    click.echo("" if result.problems else "\nNo problems found.")
+    for title, path in (("Report", result.report), ("Samples", result.sheet)):
+        if path:
+            click.echo(f"{title}: {shown(path)}")

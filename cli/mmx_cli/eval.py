@@ -1,0 +1,25 @@
+from typing import Any
+
+import click
+
+import mmx
+from mmx_cli import options
+from mmx_cli.printing import print_result
+
+
+@click.command("eval", cls=options.TakesCfgOptions)
+@click.option("--data", metavar="PATH", help="The labels: a data set's folder or annotation file.")
+@click.option("--predictions", metavar="PATH", required=True, help="COCO results, a folder of YOLO txt, or mmx's JSON.")
+@options.data_format
+@options.split
+@click.option("--metric", default="coco", metavar="coco|voc|voc07", help="The rule for mAP. Default: coco.")
+@click.option("--conf", type=float, metavar="X", help="The threshold for precision and recall. Default: the best.")
+@click.option(
+    "--names", metavar="FILE", help="The predictions' class names by id: classes.txt, data.yaml or COCO JSON."
+)
+@options.data_config
+@options.cfg_options
+@options.as_json
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Score saved predictions against labels."""
+    print_result(mmx.eval(**arguments), as_json)

@@ -1,0 +1,73 @@
+"""mmx's own sections of a config, checked and typed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from mmx.config.checking import check_keys
+from mmx.config.find import find_config
+from mmx.config.overrides import apply_overrides
+from mmx.config.reading import Settings, read_config
+from mmx.data.names import class_name
+from mmx.errors import MmxError
+from mmx.files import PathLike
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """A config's `data` section. `merge`, `rename` and `drop` all name the classes as the files have them."""
+
+    path: str | None = None
+    format: str | None = None
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)
+    val_fraction: float = 0.15
+    keep_leaks: bool = False
+    merge: dict[str, list[str]] = field(default_factory=dict)
+    rename: dict[str, str] = field(default_factory=dict)
+    drop: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.val_fraction, float) and 0 < self.val_fraction < 1):
+            raise MmxError(f"data.val_fraction must lie between 0 and 1, not {self.val_fraction!r}.")
+        if not isinstance(self.keep_leaks, int):
+            raise MmxError(f"data.keep_leaks must be True or False, not {self.keep_leaks!r}.")
+
+    @property
+    def class_changes(self) -> dict[str, str | None]:
+        """From a class's name in the files to its new name, or to None if it is dropped."""
+        for key, example in (("merge", "dict(vehicle=['car', 'bus'])"), ("rename", "dict(old='new')")):
+            if not isinstance(getattr(self, key) or {}, dict):
+                raise MmxError(f"data.{key} must be a dict, as in {example}.")
+        pairs = [(old, new) for new, group in (self.merge or {}).items() for old in _listed(group)]
+        pairs += (self.rename or {}).items()
+        changes: dict[str, str | None] = {}
+        for old, new in [*pairs, *((old, None) for old in _listed(self.drop))]:
+            if not isinstance(new, str | int | None) or (new is not None and not class_name(new)):
+                raise MmxError(f"data.merge and data.rename need a name for '{old}', not {new!r}.")
+            target = None if new is None else class_name(new)
+            if changes.setdefault(class_name(old), target) != target:
+                raise MmxError(f"The class '{old}' is in more than one of data.merge, data.rename and data.drop.")
+        return changes
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def section(settings: Settings, key: str, kind: type[T]) -> T:
+    values = settings.get(key, {})
+    if not isinstance(values, dict):
+        raise MmxError(f"{key} must be a dict, as in {key} = dict(...), not {values!r}.")
+    check_keys(values, (item.name for item in fields(kind)), key)  # type: ignore[arg-type]
+    return kind(**values)
+
+
+def data_settings(config: PathLike | None, overrides: Mapping[str, Any] | None) -> DataSettings:
+    """For the commands that need no model: the `data` section of a config, if one is named."""
+    settings = {"data": {}, **(read_config(find_config(config)) if config else {})}
+    if other := next((key for key in overrides or {} if key.partition(".")[0] != "data"), None):
+        raise MmxError(f"--cfg-options {other}: this command reads only the keys under 'data.', such as data.drop.")
+    apply_overrides(settings, overrides or {})
+    return section(settings, "data", DataSettings)

@@ -1,0 +1,53 @@
+"""Puts a sample's boxes into pixels of its upright image."""
+
+from collections.abc import Sequence
+
+from mmx.data.images import Geometry
+from mmx.data.records import Box, Problem, Sample
+
+# How far a box may stick out, as a share of the image's side, before the labels are in doubt.
+_OVERHANG = 0.05
+
+
+def place_boxes(sample: Sample, geometry: Geometry, split: str) -> Problem | None:
+    """The file's real size wins over the annotation's. Labels are for the upright image unless their size says not."""
+    width, height, orientation = geometry
+    declared, sample.size = sample.size, (width, height)
+    if sample.relative:
+        sample.boxes = [
+            Box(label, x1 * width, y1 * height, x2 * width, y2 * height) for label, x1, y1, x2, y2, *_ in sample.boxes
+        ]
+        sample.relative = False
+        return None
+    if not sample.boxes:
+        return None
+    fits = _fit(sample.boxes, width, height)
+    if orientation >= 5 and _fit(sample.boxes, height, width):
+        says_stored = declared == (height, width) != sample.size
+        if says_stored or (not fits and declared != sample.size):
+            sample.boxes = [_turned(box, geometry) for box in sample.boxes]
+            return None
+    if declared and declared != sample.size:
+        sizes = f"gives {declared[0]} x {declared[1]} for {sample.name}, which is {width} x {height}"
+        if not fits and _fit(sample.boxes, *declared):
+            message = f"{sizes}, and its boxes don't fit. The image was resized or turned after labelling: restore it."
+            return Problem("wrong_size", sample.label_file, message, True, split)
+        return Problem("wrong_size", sample.label_file, f"{sizes}. Used the real size.", split=split)
+    if not fits:
+        message = f"a box lies partly outside {sample.name}, which is {width} x {height}."
+        return Problem("outside_image", sample.label_file, message, split=split)
+    return None
+
+
+def _fit(boxes: Sequence[Box], width: int, height: int) -> bool:
+    return all(box.x2 <= width * (1 + _OVERHANG) and box.y2 <= height * (1 + _OVERHANG) for box in boxes)
+
+
+def _turned(box: Box, geometry: Geometry) -> Box:
+    """From the stored image to the upright one, for the four orientations that swap the sides."""
+    y1, x1, y2, x2 = box[1:5]
+    if geometry.orientation in (6, 7):
+        x1, x2 = geometry.width - x2, geometry.width - x1
+    if geometry.orientation in (7, 8):
+        y1, y2 = geometry.height - y2, geometry.height - y1
+    return box._replace(x1=x1, y1=y1, x2=x2, y2=y2)

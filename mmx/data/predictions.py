@@ -1,0 +1,126 @@
+"""Reads saved predictions, and ties them to a split's images and classes by name."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmx.data.annotations import AnnotationFile
+from mmx.data.classes import ClassChanges, changed_classes
+from mmx.data.names import NameIndex, class_name
+from mmx.data.records import Dataset, Predictions, Sample
+from mmx.data.source import Source
+from mmx.errors import MmxError, did_you_mean
+from mmx.files import shown
+from mmx.machine import collection_paused
+from mmx.messages import count, some
+from mmx.plugins import DataFormat
+from mmx.plugins.manager import declared, resolve
+
+
+def read_predictions(path: Path, dataset: Dataset, split: str, names: Path | None) -> Predictions:
+    source = Source(path)
+    with collection_paused():
+        found = {"mmx": _read_own(source)}
+        if found["mmx"] is None and dataset.task == "detection":
+            for name, item in declared(DataFormat).items():
+                if read := getattr(resolve(item), "read_predictions", None):
+                    found[name] = read(source, dataset, split, names)
+    fitting = {name: predictions for name, predictions in found.items() if predictions}
+    if len(fitting) > 1:
+        raise MmxError(
+            f"{shown(path)} holds predictions as {' and as '.join(fitting)}. Name a file or folder with one."
+        )
+    if not fitting:
+        others = "COCO results, YOLO txt with confidences, or " if dataset.task == "detection" else ""
+        raise MmxError(f"{shown(path)} holds no predictions. Give {others}the output of `mmx predict --json`.")
+    (predictions,) = fitting.values()
+    if len(predictions.image) and (predictions.boxes is None) != (dataset.task == "classification"):
+        raise MmxError(f"{dataset.title} is {dataset.task} data, and {shown(path)} holds predictions of another kind.")
+    return predictions
+
+
+def _read_own(source: Source) -> Predictions | None:
+    if len(files := source.offered(".json")) != 1:
+        return None
+    file = AnnotationFile(source.path(files[0]))
+    with open(file.path, "rb") as stream:
+        # PowerShell redirects output as UTF-16.
+        if not re.match(rb'[^\[{]*\{[^\[]*"results"\s*:', stream.read(4096).replace(b"\0", b"")):
+            return None
+    results = file.json().get("results")
+    images, rows, place = [], [], 0
+    classes: dict[str, int] = {}
+    try:
+        for place, result in enumerate(results):
+            images.append(str(result["source"]))
+            rows += [(place, *_row(item, classes)) for item in result.get("detections", [result])]
+        has_boxes = any("detections" in result for result in results)
+        table = np.array(rows, float).reshape(len(rows), 7 if has_boxes else 3)
+    except (KeyError, TypeError, ValueError):
+        message = f"result {place + 1} needs a source, with a label and a score, or with detections that add a box."
+        raise file.error(message, file.line_of(rb'"source"\s*:', place)) from None
+    if len(set(images)) < len(images):
+        raise file.error("has more than one result for a source, as a video has. Only images can be scored.")
+    boxes = table[:, 3:] if has_boxes else None
+    return Predictions(images, list(classes), table[:, 0].astype(int), table[:, 1].astype(int), table[:, 2], boxes)
+
+
+def _row(item: dict[str, Any], classes: dict[str, int]) -> list[float]:
+    numbers = [float(value) for value in (item["score"], *item.get("box", ()))]
+    if len(numbers) not in (1, 5) or not abs(sum(numbers)) < float("inf"):
+        raise ValueError
+    return [classes.setdefault(class_name(item["label"]), len(classes)), *numbers]
+
+
+def align(
+    predictions: Predictions, dataset: Dataset, split: str, changes: ClassChanges, where: str
+) -> tuple[Predictions, list[str]]:
+    """The predictions for the split's samples, labelled with its classes and then any others; and what to note."""
+    samples, notes = dataset.splits[split], []
+    places = _find_images(predictions.images, dataset, split, where)
+    if strangers := [str(name) for name, place in zip(predictions.images, places, strict=True) if place < 0]:
+        if len(strangers) == len(places):
+            raise MmxError(
+                f"{where} has no predictions for an image of the {split} split, only for {some(strangers, 2)}. "
+                "Name their split with --split."
+            )
+        left_out = count(len(strangers), "image")
+        notes.append(f"Left out the predictions for {left_out} not in this split: {some(strangers, 2)}.")
+
+    # A model that was trained on changed classes already uses their new names.
+    pending = {old: new for old, new in changes.items() if old not in dataset.classes}
+    names, renumbered = changed_classes(predictions.classes, pending)
+    index = {name: position for position, name in enumerate(dict.fromkeys([*dataset.classes, *names]))}
+    if unknown := list(index)[len(dataset.classes) :]:
+        hint = did_you_mean(unknown[0], dataset.classes, listing=False)
+        if len(unknown) == len(names):
+            raise MmxError(f"{where} has the classes {some(unknown)}, and the data has {some(dataset.classes)}.{hint}")
+        notes.append(f"Predicted, but not among the data's classes: {some(unknown)}.{hint}")
+    labels = np.array([index[names[label]] if label >= 0 else -1 for label in renumbered], int)
+
+    image, label = places[predictions.image], labels[predictions.label]
+    kept = (image >= 0) & (label >= 0)
+    boxes = None if predictions.boxes is None else predictions.boxes[kept]
+    if boxes is not None and predictions.relative:
+        if unsized := next((samples[i] for i in np.unique(image[kept]) if not samples[i].size), None):
+            raise MmxError(f"{shown(unsized.label_file)} gives no size for {unsized.name}, and the image isn't here.")
+        boxes = boxes * np.tile(np.array([sample.size or (0, 0) for sample in samples])[image[kept]], 2)
+    aligned = replace(predictions, images=samples, classes=list(index), boxes=boxes, relative=False)
+    aligned.image, aligned.label, aligned.score = image[kept], label[kept], predictions.score[kept]
+    return aligned, notes
+
+
+def _find_images(images: Sequence[Sample | str], dataset: Dataset, split: str, where: str) -> np.ndarray:
+    """Each image's index in the split, or -1. The other splits take part, so that train/1.jpg isn't val/1.jpg."""
+    scored = dataset.splits[split]
+    places: dict[int | str, int] = {id(sample): index for index, sample in enumerate(scored)}
+    if references := [image for image in images if isinstance(image, str)]:
+        others = [sample for name, sample in dataset.samples() if name != split]
+        index = NameIndex([(sample.path or sample.name).replace("\\", "/") for sample in (*scored, *others)])
+        found = index.match(references, where, prefer=lambda position: position < len(scored))
+        places |= {name: i for name, i in zip(references, found, strict=True) if i is not None and i < len(scored)}
+    return np.array([places.get(image if isinstance(image, str) else id(image), -1) for image in images], int)

@@ -1,0 +1,66 @@
+"""Writes a Dataset into a new folder, through a format's writer."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from mmx.data.names import inner_places, split_named, stem_of
+from mmx.data.records import Dataset, Sample
+from mmx.errors import MmxError
+from mmx.files import PathLike, replacing, shown
+from mmx.plugins import DataFormat
+from mmx.plugins.manager import declared, lookup, resolve
+
+
+def writers(task: str) -> dict[str, ModuleType]:
+    modules = {name: resolve(item) for name, item in declared(DataFormat).items()}
+    return {name: module for name, module in modules.items() if task in getattr(module, "TASKS", ())}
+
+
+def check_target(dataset: Dataset, format: str, out: PathLike) -> Path:
+    """Everything that would stop `write_dataset`, for asking before any slow work."""
+    lookup(DataFormat, format)
+    if format not in (choices := writers(dataset.task)):
+        raise MmxError(f"{dataset.title} is {dataset.task} data, which can be written as: {', '.join(choices)}.")
+    folder = Path(out).expanduser().resolve()
+    dataset.refuse_writing(folder, "Give an --out outside it.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir()) or folder == Path.cwd()):
+        raise MmxError(f"{shown(folder)} already exists, and mmx never overwrites data. Give a new folder as --out.")
+    return folder
+
+
+def write_dataset(dataset: Dataset, format: str, folder: Path) -> None:
+    """The writer gets samples whose names are safe, short and, suffix aside, unique within their split."""
+    renamed = replace(dataset, splits={split: _renamed(dataset, split) for split in dataset.splits})
+    with replacing(folder) as scratch:
+        scratch.mkdir()
+        writers(dataset.task)[format].write(renamed, scratch)
+
+
+def copy_image(sample: Sample, target: Path) -> None:
+    """For writers. A copy, since editing a link would change the original."""
+    if sample.path:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(sample.path, target)
+
+
+def _renamed(dataset: Dataset, split: str) -> list[Sample]:
+    samples = dataset.splits[split]
+    if dataset.task == "classification":
+        places = [[sample.subfolder] * bool(sample.subfolder) for sample in samples]
+    else:
+        # An old split's folder would contradict the new one.
+        inner = inner_places([sample.name for sample in samples])
+        places = [list(place[1:] if place and split_named(place[0]) else place) for place in inner]
+    counts: dict[str, int] = {}
+    renamed = []
+    for sample, place in zip(samples, places, strict=True):
+        first = name = "/".join([*place, stem_of(sample.name).lstrip(".") or "image"])
+        while (key := f"{sample.label}/{name.casefold()}") in counts:
+            counts[key] += 1
+            name = f"{first}-{counts[key]}"
+        counts[key] = 1
+        renamed.append(replace(sample, name=name + os.path.splitext(sample.name)[1]))
+    return renamed

@@ -1,0 +1,74 @@
+"""Average precision by COCO's and by Pascal VOC's rules. Each function gives, by name, one figure for each class.
+
+A class with no true box has NaN.
+"""
+
+import numpy as np
+from hotcoco import COCO, COCOeval
+
+from mmx.metrics.boxes import Detections, Truths, find_overlaps
+
+COCO_MOST_DETECTIONS = 100
+_SIZES = ("small", "medium", "large")
+
+
+def coco_figures(truths: Truths, detections: Detections, classes: int) -> dict[str, np.ndarray]:
+    # Only the classes that have true boxes, since the work grows with the number of classes.
+    present = np.unique(truths.label)
+    detections = detections[np.isin(detections.label, present)]
+    images = [{"id": index, "width": 0, "height": 0} for index in np.union1d(truths.image, detections.image).tolist()]
+    categories = [{"id": label, "name": str(label)} for label in present.tolist()]
+    precision, recall = np.full((10, 101, classes, 4, 3), -1.0), np.full((10, classes, 4, 3), -1.0)
+    if len(truths):
+        boxes = np.hstack([truths.corners[:, :2], truths.sides])
+        truth = COCO.from_arrays(
+            images, categories, truths.image, truths.label, boxes, area=truths.area, iscrowd=truths.crowd.astype(int)
+        )
+        columns = detections.image, detections.corners[:, :2], detections.sides, detections.score, detections.label
+        evaluation = COCOeval(truth, truth.load_res(np.column_stack(columns)), "bbox")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        tables = evaluation.eval
+        assert tables is not None
+        precision[:, :, present], recall[:, present] = tables["precision"], tables["recall"]
+    # (IoU threshold, class, size, most detections)
+    ap, ar = np.where(precision[:, 0] < 0, np.nan, precision.mean(axis=1)), np.where(recall < 0, np.nan, recall)
+    return {
+        "map": ap[:, :, 0, 2].mean(axis=0),
+        "map50": ap[0, :, 0, 2],
+        "map75": ap[5, :, 0, 2],
+        **{f"map_{size}": ap[:, :, index, 2].mean(axis=0) for index, size in enumerate(_SIZES, 1)},
+        **{f"mar{most}": ar[:, :, 0, index].mean(axis=0) for index, most in enumerate((1, 10, 100))},
+        **{f"mar_{size}": ar[:, :, index, 2].mean(axis=0) for index, size in enumerate(_SIZES, 1)},
+    }
+
+
+def voc_figures(truths: Truths, detections: Detections, classes: int, eleven_points: bool) -> dict[str, np.ndarray]:
+    """As the development kit: sides count both end pixels, and a detection has only its best box, taken or not."""
+    detections = detections[np.argsort(-detections.score, kind="stable")]
+    pairs = find_overlaps(detections, truths, edge=1)
+    pairs = pairs.where(detections.label[pairs.detection] == truths.label[pairs.truth])
+    pairs = pairs.where(np.lexsort((-pairs.iou, pairs.detection)))
+    best = pairs.where(np.unique(pairs.detection, return_index=True)[1])
+    ignored = truths.difficult | truths.crowd
+    totals = np.bincount(truths.label[~ignored], minlength=classes)
+    figures = {}
+    for name, threshold in (("map50", 0.5), ("map75", 0.75)):
+        close = best.where(best.iou >= threshold)
+        hit, counted = np.zeros(len(detections), bool), np.ones(len(detections), bool)
+        hit[close.detection[np.unique(close.truth, return_index=True)[1]]] = True
+        counted[close.detection[ignored[close.truth]]] = False
+        figures[name] = np.full(classes, np.nan)
+        for label in np.flatnonzero(totals):
+            figures[name][label] = _area(hit[counted & (detections.label == label)], totals[label], eleven_points)
+    return {"map": figures["map50"], **figures}
+
+
+def _area(hits: np.ndarray, total: int, eleven_points: bool) -> float:
+    """Under the precision-recall curve, from whether each detection is right, surest first."""
+    found = hits.cumsum()
+    envelope = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    if not eleven_points:
+        return float(envelope[hits].sum() / total)
+    # In whole numbers, so that a recall of exactly 0.3 reaches the point 0.3.
+    return float(np.append(envelope, 0)[np.searchsorted(10 * found, np.arange(11) * total)].mean())

@@ -1,0 +1,100 @@
+"""Boxes of many images as columns, and which predictions overlap which true boxes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from mmx.data.records import Sample
+
+T = TypeVar("T", bound="_Rows")
+_PAIRS_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """`image` and `label` are indices; `corners` is (rows, 4): x1, y1, x2, y2 in pixels."""
+
+    image: np.ndarray
+    label: np.ndarray
+    corners: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def __getitem__(self: T, rows: np.ndarray) -> T:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @property
+    def sides(self) -> np.ndarray:
+        return self.corners[:, 2:] - self.corners[:, :2]
+
+
+@dataclass(frozen=True)
+class Detections(_Rows):
+    score: np.ndarray
+
+
+@dataclass(frozen=True)
+class Truths(_Rows):
+    crowd: np.ndarray
+    difficult: np.ndarray
+    area: np.ndarray
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample]) -> "Truths":
+        rows = [
+            (*box[:7], box.area or (box.x2 - box.x1) * (box.y2 - box.y1)) for sample in samples for box in sample.boxes
+        ]
+        table = np.array(rows, float).reshape(-1, 8)
+        image = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
+        return cls(image, table[:, 0].astype(int), table[:, 1:5], table[:, 5] > 0, table[:, 6] > 0, table[:, 7])
+
+
+class Overlaps(NamedTuple):
+    """Pairs of rows within one image that touch. `inside` is the share of the detection that lies in the true box."""
+
+    detection: np.ndarray
+    truth: np.ndarray
+    iou: np.ndarray
+    inside: np.ndarray
+
+    def where(self, rows: np.ndarray) -> "Overlaps":
+        return Overlaps(*(column[rows] for column in self))
+
+
+def find_overlaps(detections: Detections, truths: Truths, edge: float = 0) -> Overlaps:
+    """`truths` must be sorted by image. `edge` is added to every width and height."""
+    first = np.searchsorted(truths.image, detections.image)
+    counts = np.searchsorted(truths.image, detections.image, "right") - first
+    ours, theirs = (np.ascontiguousarray(rows.corners.T) for rows in (detections, truths))
+    our_area, their_area = ((rows.sides + edge).prod(axis=1) for rows in (detections, truths))
+    parts = []
+    cuts = np.searchsorted(counts.cumsum(), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
+    for chunk in np.split(np.arange(len(detections)), cuts):
+        sizes = counts[chunk]
+        detection = chunk.repeat(sizes)
+        truth = np.arange(sizes.sum()) + (first[chunk] - sizes.cumsum() + sizes).repeat(sizes)
+        shared = np.ones(len(truth))
+        for low, high in ((0, 2), (1, 3)):
+            length = np.minimum(ours[high][detection], theirs[high][truth]) + edge
+            length -= np.maximum(ours[low][detection], theirs[low][truth])
+            touching = length > 0
+            detection, truth, shared = detection[touching], truth[touching], (shared * length)[touching]
+        area = our_area[detection]
+        parts.append((detection, truth, shared / (area + their_area[truth] - shared), shared / area))
+    return Overlaps(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def match_greedily(pairs: Overlaps, score: np.ndarray | None = None) -> Overlaps:
+    """One to one: the surest detection chooses first, and takes its best free box. With no `score`, best IoU first."""
+    keys = [-pairs.iou] if score is None else [-pairs.iou, pairs.detection, -score[pairs.detection]]
+    order = np.lexsort(keys)
+    detections, truths, chosen = set(), set(), []
+    for row, detection, truth in zip(*(a.tolist() for a in (order, pairs[0][order], pairs[1][order])), strict=True):
+        if detection not in detections and truth not in truths:
+            detections.add(detection)
+            truths.add(truth)
+            chosen.append(row)
+    return pairs.where(np.array(chosen, int))

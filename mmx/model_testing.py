@@ -1,0 +1,139 @@
+"""`mmx.test`: scores a trained model on a split."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mmx.config.sections import DataSettings, section
+from mmx.data import UNSPLIT, Dataset, Sample, split_named
+from mmx.data.inspection import examine
+from mmx.data.leaks import partition_copies
+from mmx.data.names import SPLITS
+from mmx.data.opening import DEMO_PREFIX, choose_split, open_configured
+from mmx.data.records import report_problems
+from mmx.data.remembering import load_fingerprints
+from mmx.data.twins import Twins
+from mmx.errors import MmxError, did_you_mean
+from mmx.files import PathLike
+from mmx.messages import count, some
+from mmx.model import Model, load
+from mmx.results import Result
+from mmx.scoring import score_labels
+
+
+def test(
+    model: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    data: PathLike | None = None,
+    data_format: str | None = None,
+    split: str | None = None,
+    keep_leaks: bool = False,
+    show: bool = False,
+    show_dir: PathLike | None = None,
+    device: str | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Score a run folder or a checkpoint, by default the latest run on its own data.
+
+    Copies of training images are left out, unless `keep_leaks` is set or the training split is asked for.
+    `show` writes the report with drawn images; `show_dir` draws every image into that folder.
+    """
+    loaded = load(model, config=config, device=device, cfg_options=cfg_options)
+    configured = section(loaded.settings, "data", DataSettings)
+    dataset = _open_data(
+        loaded, configured, configured.path if "data.path" in (cfg_options or {}) else data, data_format
+    )
+    own_data = dataset.source == loaded.card["data"]["source"]
+    asked = split and (split_named(split) or split)
+    split, samples, twins = _choose_samples(loaded, dataset, asked)
+    samples, remarks = _match_classes(samples, dataset, loaded.classes)
+
+    unseen, seen = partition_copies(samples, loaded.card["digests"]["train"], twins)
+    if keep_leaks or (own_data and (configured.keep_leaks or asked == "train")):
+        remarks += [f"The model was trained on {len(seen):,} of these images, so the figures flatter it."] * bool(seen)
+        seen = []
+    elif not unseen:
+        raise MmxError(
+            f"The model was trained on all {count(len(seen), 'image')} of {dataset.title} ({split}), or on copies. "
+            "--keep-leaks scores them all the same."
+        )
+    elif seen:
+        remarks.append(f"Left out {count(len(seen), 'image')} that the model has seen in training, or copies of such.")
+        samples = unseen
+    if not (own_data or (loaded.run and loaded.run.fingerprints_file.exists())):
+        remarks.append("Outside its run's folder, a checkpoint recognises only exact copies of its training images.")
+    if loaded.card["data"]["simulated"] and not dataset.simulated:
+        remarks.append("The model was trained on simulated data.")
+
+    probabilities = loaded.probabilities([sample.path for sample in samples])
+    scores, folders = score_labels(samples, probabilities.argmax(axis=1), loaded.classes)
+    result = Result(
+        split,
+        len(samples),
+        scores,
+        dataset.source,
+        dataset.simulated,
+        used_for_selection=bool(partition_copies(samples, loaded.card["digests"]["val"], twins)[1]),
+        remarks=loaded.card["data"]["remarks"] + remarks,
+        by_folder=folders,
+        seen_left_out=len(seen),
+        run=loaded.run.folder if loaded.run else None,
+        checkpoint=loaded.path.absolute(),
+    )
+    if show or show_dir:
+        from mmx.report.writing import write_report
+
+        write_report(result, loaded, dataset, samples, probabilities, Path(show_dir) if show_dir else None)
+    return result
+
+
+def _open_data(model: Model, configured: DataSettings, path: PathLike | None, data_format: str | None) -> Dataset:
+    if path is None:
+        path, data_format = model.card["data"]["source"], data_format or model.card["data"]["format"]
+        if not (str(path).startswith(DEMO_PREFIX) or Path(str(path)).exists()):
+            raise MmxError(f"The model's data is no longer at {path}. Say where it is with --data PATH.")
+    # Other data may be in another format, and may lack classes that the config changes.
+    dataset = open_configured(replace(configured, format=None), path, data_format, (*SPLITS, UNSPLIT))
+    if dataset.task != model.card["task"]:
+        raise MmxError(f"{dataset.title} is {dataset.task} data. For class folders, add --data-format folders.")
+    return dataset
+
+
+def _choose_samples(model: Model, dataset: Dataset, asked: str | None) -> tuple[str, list[Sample], Twins]:
+    """A split of the data, or one that the run carved from its training images."""
+    pool = next((name for name in ("train", UNSPLIT) if name in dataset.splits), None)
+    may_be_carved = pool and "val" not in dataset.splits and model.card["data"]["val_carved"]
+    in_pool = may_be_carved and (asked in ("train", "val") or not (asked or "test" in dataset.splits))
+    inspected = pool if pool and in_pool else choose_split(dataset, asked)
+    twins = examine(dataset, [inspected], load_fingerprints(model.run))
+    report_problems(p for p in dataset.problems if p.split in (None, inspected) and p.kind != "empty_class")
+    splits = (in_pool and _recorded_split(model, dataset.splits[inspected])) or dataset.splits
+    name = choose_split(replace(dataset, splits=splits, problems=[]), asked)
+    return name, splits[name], twins
+
+
+def _recorded_split(model: Model, samples: list[Sample]) -> dict[str, list[Sample]]:
+    """The validation split that the run carved, if these are the images that it carved it from."""
+    held, trained = (set(model.card["digests"][name]) for name in ("val", "train"))
+    val = [sample for sample in samples if sample.digest in held]
+    present = sum(sample.digest in trained for sample in samples)
+    if not val or present < len(trained) / 2:
+        return {}
+    return {"train": [sample for sample in samples if sample.digest not in held], "val": val}
+
+
+def _match_classes(samples: list[Sample], dataset: Dataset, classes: list[str]) -> tuple[list[Sample], list[str]]:
+    """Relabel by name with the model's classes. Images of other classes can't be scored."""
+    index = {name: position for position, name in enumerate(classes)}
+    names = [dataset.classes[sample.label] for sample in samples]
+    known = [replace(sample, label=index[name]) for sample, name in zip(samples, names, strict=True) if name in index]
+    unknown = sorted(set(names) - index.keys())
+    if not known:
+        raise MmxError(f"{dataset.title} has the classes {some(unknown)}, and the model knows {some(classes)}.")
+    if not unknown:
+        return known, []
+    hint = did_you_mean(unknown[0], classes, listing=False)
+    left_out = count(len(samples) - len(known), "image")
+    return known, [f"Left out {left_out} of classes that the model doesn't know: {some(unknown)}.{hint}"]

@@ -1,0 +1,85 @@
+"""Writes a data check's page and its sheet of drawn samples."""
+
+import itertools
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PIL import Image, ImageDraw
+
+from mmx.data import Dataset, Sample
+from mmx.data.records import by_kind
+from mmx.files import replacing
+from mmx.machine import map_ahead
+from mmx.report.charts import box_sizes_url
+from mmx.report.pages import write_page
+from mmx.report.pictures import LINE_HEIGHT, data_url, draw_boxes, font, shortened, viewable
+
+if TYPE_CHECKING:
+    from mmx.data_checking import DataCheck
+
+TILE, COLUMNS, SAMPLES_DRAWN = 320, 4, 24
+LEAKS_SHOWN = 12
+MOST_LISTED = 2000
+
+
+def write_data_report(check: "DataCheck", page: Path, sheet_path: Path) -> None:
+    dataset = check.dataset
+    sheet = _sheet(dataset)
+    if sheet:
+        with replacing(sheet_path) as scratch:
+            sheet.save(scratch, "JPEG", quality=88)
+    else:
+        check.sheet = None
+    leaks = check.leaks[:: max(len(check.leaks) // LEAKS_SHOWN, 1)][:LEAKS_SHOWN]
+    write_page(
+        page,
+        "data.html",
+        check=check,
+        dataset=dataset,
+        title=Path(dataset.source).name,
+        detection=dataset.task == "detection",
+        problems=by_kind(check.problems),
+        most_listed=MOST_LISTED,
+        within=lambda file: os.path.relpath(file, dataset.folders[0]),
+        leaks=[(leak, *(data_url(viewable(item.path, 200)) for item in (leak.sample, leak.twin))) for leak in leaks],
+        sizes=check.box_sizes and box_sizes_url(check.box_sides),
+        sheet=sheet and data_url(sheet),
+    )
+
+
+def _chosen(dataset: Dataset) -> list[tuple[str, Sample]]:
+    """In turns from each class of each split, so that the rare ones show too."""
+    groups = defaultdict(list)
+    for split, sample in dataset.samples():
+        if sample.digest:
+            groups[sample.boxes[-1].label if sample.boxes else sample.label, split].append((split, sample))
+    # By digest, which is a fixed shuffle.
+    shuffled = [sorted(groups[key], key=lambda item: item[1].digest)[:SAMPLES_DRAWN] for key in groups]
+    turns = (item for turn in itertools.zip_longest(*shuffled) for item in turn if item)
+    return list(itertools.islice(turns, SAMPLES_DRAWN))
+
+
+def _sheet(dataset: Dataset) -> Image.Image | None:
+    chosen = _chosen(dataset)
+    if not chosen:
+        return None
+
+    def tile(item: tuple[str, Sample]) -> Image.Image:
+        split, sample = item
+        picture = viewable(sample.path, TILE, brighten=dataset.format == "mstar")
+        if sample.size:
+            draw_boxes(picture, sample.boxes, picture.width / sample.size[0], dataset.classes)
+        canvas = Image.new("RGB", (TILE, TILE + LINE_HEIGHT), "#1c2229")
+        canvas.paste(picture, ((TILE - picture.width) // 2, (TILE - picture.height) // 2))
+        what = [dataset.classes[sample.label]] if sample.label >= 0 else []
+        caption = ", ".join([*["simulated"] * dataset.simulated, split, *what, sample.name.rpartition("/")[2]])
+        ImageDraw.Draw(canvas).text((4, TILE + 1), shortened(caption, TILE - 8), "white", font())
+        return canvas
+
+    width, height = TILE + 4, TILE + LINE_HEIGHT + 4
+    sheet = Image.new("RGB", (width * COLUMNS - 4, height * -(-len(chosen) // COLUMNS) - 4), "white")
+    for place, picture in enumerate(map_ahead(tile, chosen)):
+        sheet.paste(picture, (place % COLUMNS * width, place // COLUMNS * height))
+    return sheet

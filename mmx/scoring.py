@@ -1,0 +1,49 @@
+"""From a split's samples and the predictions for them to scores, in all and by sub-folder."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mmx.data import Sample
+from mmx.metrics.boxes import Detections, Truths
+from mmx.metrics.classification import ClassificationScores, score_classification
+from mmx.metrics.detection import DetectionScores, score_detection
+from mmx.results import FolderScore, Scores
+
+MOST_SUBFOLDERS = 200
+
+
+def score_labels(
+    samples: Sequence[Sample], predicted: np.ndarray, classes: Sequence[str]
+) -> tuple[ClassificationScores, list[FolderScore]]:
+    truth = np.array([sample.label for sample in samples])
+    folders = _by_subfolder(samples, lambda chosen: score_classification(truth[chosen], predicted[chosen], classes))
+    return score_classification(truth, predicted, classes), folders
+
+
+def score_boxes(
+    samples: Sequence[Sample],
+    detections: Detections,
+    classes: Sequence[str],
+    metric: str = "coco",
+    thresholds: np.ndarray | None = None,
+) -> tuple[DetectionScores, list[FolderScore]]:
+    """Every sub-folder is scored at the whole split's thresholds."""
+    truths = Truths.of(samples)
+    scores = score_detection(truths, detections, classes, metric, thresholds)
+
+    def score_part(chosen: np.ndarray) -> DetectionScores:
+        part = truths[chosen[truths.image]], detections[chosen[detections.image]]
+        return score_detection(*part, classes, metric, scores.thresholds)
+
+    return scores, _by_subfolder(samples, score_part)
+
+
+def _by_subfolder(samples: Sequence[Sample], score: Callable[[np.ndarray], Scores]) -> list[FolderScore]:
+    names, folder = np.unique([sample.subfolder for sample in samples], return_inverse=True)
+    if not 1 < len(names) <= MOST_SUBFOLDERS:
+        return []
+    return [
+        FolderScore(name or ".", int(np.sum(folder == index)), score(folder == index).metrics)
+        for index, name in enumerate(names.tolist())
+    ]

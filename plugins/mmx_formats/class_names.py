@@ -1,0 +1,81 @@
+"""Files that give class ids their names: data.yaml, classes.txt, obj.names, and COCO's categories."""
+
+import re
+from typing import Any
+
+import yaml
+
+from mmx.data import AnnotationFile
+from mmx.data.annotations import MAX_LABEL_BYTES
+from mmx.data.names import class_name
+
+Numbering = dict[str, str]
+
+YAML_SUFFIXES = (".yaml", ".yml")
+_LISTS = {"classes.txt", "labels.txt", "names.txt", "predefined_classes.txt", "_darknet.labels"}
+_MAX_YAML_BYTES = 2 * 2**20
+
+
+def is_names_list(name: str) -> bool:
+    return name.rpartition("/")[2].lower() in _LISTS or name.lower().endswith(".names")
+
+
+def id_text(value: Any) -> str:
+    """7, 7.0, "7" and "007" are one id."""
+    if type(value) is int:
+        return str(value)
+    whole = re.fullmatch(r"0*(\d+)(?:\.0*)?", text := str(value).strip())
+    return whole[1] if whole else text
+
+
+def id_order(text: str) -> tuple[int, str]:
+    return (len(text), text) if text.isdecimal() else (2**30, text)
+
+
+def read_yaml(file: AnnotationFile) -> dict[str, Any]:
+    """Every value stays text, so that the classes `no`, `on` and `007` keep their names."""
+    try:
+        document = yaml.load("\n".join(file.lines(_MAX_YAML_BYTES)).expandtabs(2), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise file.error(f"broken YAML ({error.problem}).", line) from None
+    except (yaml.YAMLError, RecursionError):
+        raise file.error("broken YAML: it is not plain UTF-8 text.") from None
+    return document if isinstance(document, dict) else {}
+
+
+def read_names(path: str) -> Numbering:
+    """Names by id, in the ids' order."""
+    file = AnnotationFile(path)
+    if path.lower().endswith(".json"):
+        return category_names(file.json(), file)
+    if not path.lower().endswith(YAML_SUFFIXES):
+        names = filter(None, map(class_name, file.lines(MAX_LABEL_BYTES)))
+        return {str(index): name for index, name in enumerate(names)}
+    listed = read_yaml(file).get("names")
+    pairs = list(listed.items() if isinstance(listed, dict) else enumerate(listed) if isinstance(listed, list) else ())
+    if not pairs or not all(id_text(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs):
+        message = "`names` must list the classes, as in names: [cat, dog], or give them by id, as in 0: cat."
+        raise file.error(message, file.line_of(rb"\bnames\s*:", 0))
+    return _in_order({id_text(key): class_name(name) for key, name in pairs})
+
+
+def category_names(document: Any, file: AnnotationFile) -> Numbering:
+    try:
+        pairs = [(id_text(item["id"]), class_name(item["name"])) for item in document["categories"]]
+    except (KeyError, TypeError):
+        raise file.error("`categories` must be a list in which each class has an `id` and a `name`.") from None
+    names: Numbering = {}
+    for key, name in pairs:
+        if not name or names.setdefault(key, name) != name:
+            raise file.error(f"the category id {key} must have one name.", file.line_of(b'"categories"', 0))
+    return _in_order(names)
+
+
+def _in_order(names: Numbering) -> Numbering:
+    return {key: names[key] for key in sorted(names, key=id_order)}
+
+
+def described(names: Numbering) -> str:
+    """The first few, for a message."""
+    return ", ".join(f"{key} = {name}" for key, name in list(names.items())[:3]) + (", …" if len(names) > 3 else "")

@@ -1,0 +1,204 @@
+"""COCO JSON, in the challenge's layout or as Roboflow, CVAT and FiftyOne write it."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from mmx import MmxError
+from mmx.data import UNSPLIT, AnnotationFile, Box, Dataset, ProblemError, Sample, Source, split_named
+from mmx.data.names import IMAGE_WORDS, NameIndex, folder_of, is_for_images, split_of_folder, stem_of
+from mmx.data.writing import copy_image
+from mmx.files import shown, write_text
+from mmx_formats.class_names import Numbering, category_names, id_order, id_text
+from mmx_formats.coco_results import read_predictions
+from mmx_formats.pairing import counterparts
+
+__all__ = ["TASKS", "fits", "read", "read_predictions", "write"]
+
+TASKS = ("detection",)
+_ANNOTATION = rb'"image_id"\s*:'
+_SNIFFED = 200
+
+
+def fits(source: Source) -> bool:
+    return bool(_annotation_files(source))
+
+
+def _annotation_files(source: Source) -> list[str]:
+    names = source.offered(".json")
+    if source.named:
+        return names
+    found = []
+    for name in sorted(names, key=lambda name: name.count("/"))[:_SNIFFED]:
+        with open(source.path(name), "rb") as file:
+            head = file.read(2**18).replace(b"\0", b"")
+        # Lists of predictions start with "[", and labels have no scores.
+        if re.match(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', head, re.DOTALL):
+            found.append((name, b'"score"' in head))
+    labels = [name for name, scored in found if not scored] or [name for name, _ in found]
+    # The challenge's folder also holds captions and keypoints.
+    return [name for name in labels if stem_of(name).startswith("instances")] or labels
+
+
+def read(source: Source) -> Dataset:
+    files: dict[str, list[str]] = defaultdict(list)
+    for name in _annotation_files(source):
+        files[split_of_folder(folder_of(name)) or split_named(stem_of(name)) or UNSPLIT].append(name)
+    dataset = Dataset([], {}, task="detection")
+    if UNSPLIT in files and "train" in files:
+        for name in files.pop(UNSPLIT):
+            AnnotationFile(source.path(name), dataset.problems).note("left_out", "left out: its name gives no split.")
+    elif UNSPLIT in files and len(files) > 1:
+        files["train"] = files.pop(UNSPLIT)
+    classes: dict[str, int] = {}
+    for split in filter(source.needs, sorted(files, key=lambda split: split != "train")):
+        owners: dict[str, str] = {}
+        for name in files[split]:
+            file = AnnotationFile(source.path(name), dataset.problems, split)
+            try:
+                samples, numbering = _read_file(file, classes)
+            except ProblemError as error:
+                dataset.problems.append(error.problem)
+                continue
+            _find_images(source, name, split, samples)
+            for sample in samples:
+                if (other := owners.setdefault(sample.name, name)) != name:
+                    raise MmxError(f"{shown(file.path)} and {other} both label {sample.name}. Name one as the data.")
+            dataset.splits.setdefault(split, []).extend(samples)
+            dataset.numbering.setdefault(split, numbering)
+    dataset.classes = list(classes)
+    return dataset
+
+
+def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
+    """Outlines are most of a file's bytes, and several times that in memory."""
+    if entry.get("bbox"):
+        entry.pop("segmentation", None)
+    return entry
+
+
+def _read_file(file: AnnotationFile, classes: dict[str, int]) -> tuple[list[Sample], Numbering]:
+    document = file.json(_without_outline)
+    if not (isinstance(document, dict) and isinstance(document.get("images"), list)):
+        raise file.error("is not COCO labels, which are one object with images, annotations and categories.")
+    annotations = document.get("annotations") or []
+    if not (isinstance(annotations, list) and all(isinstance(entry, dict) for entry in annotations)):
+        raise file.error("`annotations` must be a list of objects.", file.line_of(b'"annotations"', 0))
+    numbering = category_names(document, file)
+    # Roboflow adds a category that is only the others' heading.
+    headings = {item.get("supercategory") for item in document["categories"] if id_text(item["id"]) != "0"}
+    if numbering.get("0") in headings - {None} and all(id_text(a.get("category_id")) != "0" for a in annotations):
+        del numbering["0"]
+    labels = {key: classes.setdefault(name, len(classes)) for key, name in numbering.items()}
+    samples = _samples(document["images"], file)
+
+    def line(place: int) -> int | None:
+        return file.line_of(_ANNOTATION, place)
+
+    boxes: dict[str, dict[int, Box]] = defaultdict(dict)
+    for place, entry in enumerate(annotations):
+        image, category = id_text(entry.get("image_id")), id_text(entry.get("category_id"))
+        if image not in samples:
+            file.note("missing_image", f"left out a box: no image has the id {image}.", line(place))
+        elif category not in labels:
+            file.note("unknown_class", f"the category_id {category} is not among the categories.", line(place), True)
+        else:
+            try:
+                boxes[image][place] = _box(entry, labels[category])
+            except (TypeError, ValueError, KeyError, OverflowError):
+                message = f"annotation {entry.get('id', place)} needs a bbox of four numbers: x, y, width, height."
+                file.note("bad_box", message, line(place), True)
+    for image, found in boxes.items():
+        samples[image].boxes = file.tidy(found, line)
+    # In the order of their ids, as COCO's own evaluation breaks ties between scores.
+    return [samples[key] for key in sorted(samples, key=id_order)], numbering
+
+
+def _samples(images: list[Any], file: AnnotationFile) -> dict[str, Sample]:
+    samples: dict[str, Sample] = {}
+    for place, entry in enumerate(images):
+        try:
+            key = id_text(entry["id"])
+            name = str(entry.get("file_name") or entry.get("coco_url") or key).replace("\\", "/")
+            width, height = (round(float(entry.get(side) or 0)) for side in ("width", "height"))
+        except (TypeError, ValueError, KeyError, OverflowError):
+            message = f"image {place + 1} of the list needs an id, a file_name, and numbers for its width and height."
+            raise file.error(message, file.line_of(b'"file_name"', place)) from None
+        sample = Sample("", name, size=(width, height) if width > 0 < height else None, label_file=file.path, key=key)
+        if (other := samples.setdefault(key, sample)).name != name:
+            raise file.error(f"{other.name} and {name} share the image id {key}.", file.line_of(b'"file_name"', place))
+    return samples
+
+
+def _box(entry: dict[str, Any], label: int) -> Box:
+    if isinstance(entry.get("bbox"), str):
+        raise TypeError
+    if entry.get("bbox"):
+        x, y, width, height = map(float, entry["bbox"])
+        corners = x, y, x + width, y + height
+    else:
+        points = [float(value) for polygon in entry["segmentation"] for value in polygon]
+        corners = min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+    attributes = entry.get("attributes")
+    difficult = entry.get("difficult") or (isinstance(attributes, dict) and attributes.get("difficult"))
+    area = float(entry.get("area") or 0)
+    return Box(label, *corners, entry.get("iscrowd") in (1, "1"), difficult in (1, "1"), area if area > 0 else None)
+
+
+def _find_images(source: Source, name: str, split: str, samples: list[Sample]) -> None:
+    if not samples:
+        return
+    # The user may have named annotations/ or a file in it.
+    if not source.images or source.listed[1:]:
+        first = samples[0].name.lstrip("./").partition("/")[0] if "/" in samples[0].name else ""
+        siblings = {first, stem_of(name).rpartition("_")[2]} - {""}
+        for folder in [*counterparts(source.root, IMAGE_WORDS), *(source.root.parent / each for each in siblings)]:
+            source.include(folder)
+    images = source.images
+    if not images:
+        return
+    home = os.path.join(folder_of(name), "")
+
+    def prefer(index: int) -> tuple[bool, ...]:
+        folder = folder_of(images[index])
+        named_after = stem_of(name).rpartition("_")[2] in folder.split("/")
+        return named_after, split_of_folder(folder) == split, images[index].startswith(home), is_for_images(folder)
+
+    found = NameIndex(images).match([sample.name for sample in samples], shown(source.path(name)), prefer)
+    matched = [None if index is None else split_of_folder(folder_of(images[index])) for index in found]
+    # Where the split has a folder of its own, a namesake in another split's folder is another image.
+    has_own_folder = split in matched
+    for sample, index, image_split in zip(samples, found, matched, strict=True):
+        if index is not None and not (has_own_folder and image_split not in (split, None) and "/" not in sample.name):
+            sample.path, sample.name = source.path(images[index]), images[index]
+
+
+def write(dataset: Dataset, folder: Path) -> None:
+    """Keeps COCO's own ids where it can, so that existing predictions still fit."""
+    old = {name: key for numbering in reversed(dataset.numbering.values()) for key, name in numbering.items()}
+    keys = [old.get(name, "") for name in dataset.classes] if dataset.format == "coco" else [""]
+    category_ids = _ids(keys, len(dataset.classes))
+    categories = [{"id": key, "name": name} for key, name in zip(category_ids, dataset.classes, strict=True)]
+    for split, samples in dataset.splits.items():
+        images, annotations = [], []  # type: ignore[var-annotated]
+        for key, sample in zip(_ids([sample.key for sample in samples], len(samples)), samples, strict=True):
+            copy_image(sample, folder / "images" / split / sample.name)
+            width, height = sample.size or (0, 0)
+            images.append({"id": key, "file_name": sample.name, "width": width, "height": height})
+            for box in sample.boxes:
+                bbox = [round(value, 4) for value in (box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1)]
+                annotations.append(
+                    {"id": len(annotations) + 1, "image_id": key, "category_id": category_ids[box.label], "bbox": bbox}
+                    | {"area": box.area or round(bbox[2] * bbox[3], 4), "iscrowd": int(box.crowd)}
+                    | ({"difficult": 1} if box.difficult else {})
+                )
+        document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        write_text(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
+
+
+def _ids(keys: list[str], number: int) -> list[int]:
+    usable = len(set(keys)) == number and all(key.isdecimal() and len(key) < 19 for key in keys)
+    return list(map(int, keys)) if usable else list(range(1, number + 1))

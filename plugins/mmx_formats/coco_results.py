@@ -1,0 +1,92 @@
+"""Predictions as COCO results: a list of scored boxes, or a whole COCO file whose annotations have scores."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmx import MmxError
+from mmx.data import AnnotationFile, Dataset, Predictions, Sample, Source
+from mmx.data.names import stem_of
+from mmx.files import shown
+from mmx_formats.class_names import Numbering, category_names, described, id_text, read_names
+
+_ENTRY = rb'"image_id"\s*:'
+
+
+def read_predictions(source: Source, dataset: Dataset, split: str, names: Path | None) -> Predictions | None:
+    files = source.offered(".json")
+    if not files:
+        return None
+    if len(files) > 1:
+        raise MmxError(f"{shown(source.root)} holds both {files[0]} and {files[1]}. Name the one with the predictions.")
+    file = AnnotationFile(source.path(files[0]))
+    document = file.json()
+    whole = document if isinstance(document, dict) else {"annotations": document}
+    entries = whole.get("annotations")
+    if not isinstance(entries, list):
+        raise file.error("holds neither COCO results nor the output of `mmx predict --json`.")
+    try:
+        image_ids, image = _factorised([entry["image_id"] for entry in entries])
+        category_ids, label = _factorised([entry["category_id"] for entry in entries])
+        score = np.array([entry["score"] for entry in entries], float).reshape(len(entries))
+        boxes = np.array([entry["bbox"] for entry in entries], float).reshape(len(entries), 4)
+        if not (np.isfinite(score).all() and np.isfinite(boxes).all()):
+            raise ValueError
+    except (KeyError, TypeError, ValueError, OverflowError):
+        place = next((place for place, entry in enumerate(entries) if not _is_result(entry)), 0)
+        message = f"prediction {place + 1} needs an image_id, a category_id, a score, and a bbox of four numbers."
+        raise file.error(message, file.line_of(_ENTRY, place)) from None
+    boxes[:, 2:] += boxes[:, :2]
+
+    keys = list(map(id_text, category_ids))
+    assumption = ""
+    if names:
+        numbering = read_names(str(names))
+    elif whole.get("categories"):
+        numbering = category_names(whole, file)
+    elif dataset.format == "coco":
+        numbering = dataset.numbering[split]
+    else:
+        numbering = _counted_from_0_or_1(list(dataset.numbering[split].values()) or dataset.classes, keys, file)
+        assumption = described(numbering) if len(numbering) > 1 else ""
+    for index, key in enumerate(keys):
+        if key not in numbering:
+            message = f"the category_id {key} has no name ({described(numbering)}). Give the model's with --names."
+            raise file.error(message, file.line_of(_ENTRY, int(np.argmax(label == index))))
+    images = _images(image_ids, whole.get("images"), dataset.splits[split])
+    return Predictions(images, [numbering[key] for key in keys], image, label, score, boxes, assumption=assumption)
+
+
+def _factorised(values: list[Any]) -> tuple[list[Any], np.ndarray]:
+    index = {value: position for position, value in enumerate(dict.fromkeys(values))}
+    return list(index), np.fromiter(map(index.__getitem__, values), int, len(values))
+
+
+def _is_result(entry: Any) -> bool:
+    try:
+        values = np.array([entry["score"], *entry["bbox"]], float)
+        hash((entry["image_id"], entry["category_id"]))
+        return len(values) == 5 and bool(np.isfinite(values).all())
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return False
+
+
+def _counted_from_0_or_1(classes: list[str], keys: list[str], file: AnnotationFile) -> Numbering:
+    if keys and "0" not in keys and str(len(classes)) not in keys:
+        raise file.error("its category ids could count from 0 or from 1. Give the names by id with --names FILE.")
+    return {str(key): name for key, name in enumerate(classes, 0 if "0" in keys else 1)}
+
+
+def _images(ids: list[Any], listed: Any, samples: list[Sample]) -> list[Sample | str]:
+    """By the file's own list of images; else by the data's ids; else the id is a file's stem, as Ultralytics has it."""
+    entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    own = {id_text(entry.get("id")): str(entry["file_name"]) for entry in entries if entry.get("file_name")}
+    by_id: dict[str, Sample | None] = {}
+    for sample in samples:
+        key = sample.key or id_text(stem_of(sample.name))
+        # An id that two images share says nothing.
+        by_id[key] = None if key in by_id else sample
+    # Where the data has ids, an unknown number must not pass for a file's name.
+    unknown = [f"image_id {value}" if samples[0].key and id_text(value).isdecimal() else str(value) for value in ids]
+    return [own.get(key) or by_id.get(key) or name for key, name in zip(map(id_text, ids), unknown, strict=True)]

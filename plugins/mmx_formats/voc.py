@@ -1,0 +1,173 @@
+"""Pascal VOC XML, in the challenge's layout or as LabelImg, CVAT and Roboflow write it."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+from mmx.data import UNSPLIT, AnnotationFile, Box, Dataset, Problem, ProblemError, Sample, Source
+from mmx.data.annotations import MAX_LABEL_BYTES
+from mmx.data.names import SPLIT_WORDS, class_name, folder_of, stem_of
+from mmx.data.writing import copy_image
+from mmx.files import write_text
+from mmx_formats.class_names import is_names_list, read_names
+from mmx_formats.pairing import Item, include_other_half, note_unlisted, pair, split_by_folder, split_by_lists
+
+TASKS = ("detection",)
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_OBJECT = rb"<object[\s>/]"
+_TRUE = ("1", "true", "yes", "1.0")
+
+
+def fits(source: Source) -> bool:
+    if source.named:
+        return bool(source.offered(".xml"))
+    include_other_half(source, ".xml")
+    names = source.ending(".xml")
+    for name in names[:: max(len(names) // 50, 1)]:
+        with open(source.path(name), "rb") as file:
+            if re.search(rb"<annotation[\s>/]", file.read(2048).replace(b"\0", b"")):
+                return True
+    return False
+
+
+def read(source: Source) -> Dataset:
+    problems: list[Problem] = []
+    include_other_half(source, ".xml")
+    items = pair(source, source.offered(".xml"), problems)
+    if source.named:
+        splits = {UNSPLIT: [item for item in items if item.label]}
+    elif lists := _image_sets(source):
+        splits = split_by_lists(source, items, lists, problems)
+        both, in_val = splits.pop("trainval", []), {id(item) for item in splits.get("val", [])}
+        splits["train"] = splits.get("train") or [item for item in both if id(item) not in in_val]
+        note_unlisted(source, items, splits, problems)
+    else:
+        splits = split_by_folder(source, items, problems)
+
+    met: dict[str, int] = {}
+    samples = {
+        split: [_read(source, item, split, met, problems) for item in members] for split, members in splits.items()
+    }
+    listed = [name for file in source.files if is_names_list(file) for name in read_names(source.path(file)).values()]
+    # A list of classes gives their order, if it is a list of these classes.
+    classes = list(dict.fromkeys(listed)) if listed and met.keys() <= set(listed) else sorted(met)
+    index = {name: position for position, name in enumerate(classes)}
+    labels = [index[name] for name in met]
+    dataset = Dataset(classes, samples, problems, "detection")
+    for _, sample in dataset.samples():
+        sample.boxes = [Box(labels[box.label], *box[1:]) for box in sample.boxes]
+    dataset.numbering = {split: {str(position): name for name, position in index.items()} for split in samples}
+    return dataset
+
+
+def _image_sets(source: Source) -> dict[str, list[str]]:
+    lists = defaultdict(list)
+    for name in source.ending(".txt"):
+        stem, folder = stem_of(name).lower(), folder_of(name).lower()
+        if (stem in SPLIT_WORDS or stem == "trainval") and (not folder or folder.endswith(("imagesets", "/main"))):
+            lists[SPLIT_WORDS.get(stem, stem)].append(name)
+    return lists
+
+
+def _read(source: Source, item: Item, split: str, met: dict[str, int], problems: list[Problem]) -> Sample:
+    """`met` numbers the class names as they turn up."""
+    sample = Sample(item.image and source.path(item.image), item.name)
+    if not item.label:
+        return sample
+    sample.label_file = source.path(item.label)
+    file = AnnotationFile(sample.label_file, problems, split)
+    try:
+        root = _parse(file)
+    except ProblemError as error:
+        problems.append(error.problem)
+        return sample
+    if not item.image:
+        sample.name = os.path.splitext(item.label)[0] + (
+            os.path.splitext(root.findtext("filename", "").strip())[1] or ".jpg"
+        )
+    sample.size = _size(root.find("size"))
+    boxes = {}
+    for place, element in enumerate(root.findall("object")):
+        name, corners = class_name(element.findtext("name", "")), element.find("bndbox")
+        try:
+            if not name or corners is None:
+                raise ValueError
+            x1, y1, x2, y2 = [float(corners.findtext(tag, "")) for tag in _CORNERS]
+        except ValueError:
+            message = "an <object> needs a <name>, and a <bndbox> with numbers for xmin, ymin, xmax and ymax."
+            file.note("bad_box", message, file.line_of(_OBJECT, place), True)
+            continue
+        crowd = element.findtext("crowd") in _TRUE
+        difficult = not crowd and element.findtext("difficult", "").strip().lower() in _TRUE
+        boxes[place] = Box(met.setdefault(name, len(met)), x1, y1, x2, y2, crowd, difficult)
+    sample.boxes = file.tidy(boxes, lambda place: file.line_of(_OBJECT, place))
+    return sample
+
+
+def _parse(file: AnnotationFile) -> ElementTree.Element:
+    content = file.content(MAX_LABEL_BYTES)
+    # Editors and scripts put blank lines before the declaration, which XML forbids.
+    body = content.lstrip()
+    try:
+        root = ElementTree.fromstring(body)
+    except ElementTree.ParseError as error:
+        line = error.position[0] + content.count(b"\n", 0, len(content) - len(body))
+        raise file.error(f"broken XML ({expat.ErrorString(error.code)}).", line) from None
+    except (ValueError, LookupError):
+        raise file.error("its encoding can't be read. Save it as UTF-8.", 1) from None
+    if root.tag != "annotation":
+        raise file.error(f"is not Pascal VOC: it starts with <{root.tag}>, not <annotation>.", 1)
+    return root
+
+
+def _size(element: ElementTree.Element | None) -> tuple[int, int] | None:
+    if element is None:
+        return None
+    try:
+        width, height = round(float(element.findtext("width", ""))), round(float(element.findtext("height", "")))
+    except (ValueError, OverflowError):
+        return None
+    return (width, height) if width > 0 and height > 0 else None
+
+
+def write(dataset: Dataset, folder: Path) -> None:
+    # All splits share two folders, unless they use the same names.
+    uses = Counter(os.path.splitext(sample.name)[0].casefold() for _, sample in dataset.samples())
+    clash = max(uses.values()) > 1
+    for split, samples in dataset.splits.items():
+        stems = []
+        for sample in samples:
+            name = f"{split}/{sample.name}" if clash else sample.name
+            stems.append(os.path.splitext(name)[0])
+            copy_image(sample, folder / "JPEGImages" / name)
+            path = folder / "Annotations" / f"{stems[-1]}.xml"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _document(sample, name, dataset.classes).write(path, "utf-8")
+        if split != UNSPLIT:
+            write_text(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(f"{stem}\n" for stem in stems))
+    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in dataset.classes))
+
+
+def _document(sample: Sample, name: str, classes: list[str]) -> ElementTree.ElementTree:
+    def add(parent: ElementTree.Element, tag: str, **fields: object) -> ElementTree.Element:
+        element = ElementTree.SubElement(parent, tag)
+        for key, value in fields.items():
+            ElementTree.SubElement(element, key).text = str(value)
+        return element
+
+    root = ElementTree.Element("annotation")
+    ElementTree.SubElement(root, "filename").text = name
+    width, height = sample.size or (0, 0)
+    add(root, "size", width=width, height=height, depth=3)
+    for box in sample.boxes:
+        # Other readers ignore <crowd>, and treat a difficult box much like a crowd.
+        flags = {"difficult": int(box.difficult or box.crowd), **({"crowd": 1} if box.crowd else {})}
+        element = add(root, "object", name=classes[box.label], pose="Unspecified", truncated=0, **flags)
+        add(
+            element, "bndbox", **{tag: f"{round(value, 2):.10g}" for tag, value in zip(_CORNERS, box[1:5], strict=True)}
+        )
+    ElementTree.indent(root)
+    return ElementTree.ElementTree(root)

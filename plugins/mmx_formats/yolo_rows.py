@@ -1,0 +1,51 @@
+"""The rows of a YOLO txt file: a box or a polygon in fractions of the image, perhaps with a confidence."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from mmx.data import AnnotationFile
+from mmx.data.annotations import MAX_LABEL_BYTES
+
+# (line, class id, x1, y1, x2, y2, confidence)
+Row = tuple[int, int, float, float, float, float, float | None]
+
+MAX_CLASS_ID = 100_000
+_SHAPE = "A row is: class x_centre y_centre width height."
+
+
+def looks_like_rows(path: str) -> bool | None:
+    """None for an empty file."""
+    with open(path, "rb") as file:
+        head = file.read(512).removeprefix(b"\xef\xbb\xbf").strip()
+    return re.match(rb"\S+([ \t,;]+[-+.\deE]+){3}", head) is not None if head else None
+
+
+def read_rows(file: AnnotationFile, keypoints: bool = False) -> Iterator[Row]:
+    """With `keypoints`, whatever follows the box is ignored. A bad row is noted as a fatal problem."""
+    for number, line in enumerate(file.lines(MAX_LABEL_BYTES), 1):
+        if not (words := line.split()) or words[0][0] == "#":
+            continue
+        try:
+            label, *values = map(float, words[:5] if keypoints else words)
+        except ValueError:
+            file.note("bad_row", f"'{line.strip()[:60]}' is not numbers between spaces. {_SHAPE}", number, True)
+            continue
+        if len(values) < 4:
+            file.note("bad_row", f"has only {len(words)} of 5 numbers. {_SHAPE}", number, True)
+            continue
+        if not (0 <= label < MAX_CLASS_ID and label.is_integer()):
+            file.note("unknown_class", f"the class id {words[0]} is not a whole number from 0 to 99999.", number, True)
+            continue
+        score = values.pop() if len(values) % 2 else None
+        if not math.isfinite(sum(values, score or 0)):
+            file.note("bad_row", "a value is not a usable number.", number, True)
+        elif min(values) < -0.5 or max(values) > 1.5:
+            message = f"{max(values, key=abs):g} looks like pixels. YOLO's coordinates are fractions from 0 to 1."
+            file.note("pixel_coordinates", message, number, True)
+        elif len(values) == 4:
+            x, y, width, height = values
+            yield number, int(label), x - width / 2, y - height / 2, x + width / 2, y + height / 2, score
+        else:
+            xs, ys = values[::2], values[1::2]
+            yield number, int(label), min(xs), min(ys), max(xs), max(ys), score

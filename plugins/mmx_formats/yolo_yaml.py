@@ -1,0 +1,108 @@
+"""Finds a YOLO data set's data.yaml, and the folders and lists that it means, however stale its paths are."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mmx import MmxError
+from mmx.data import AnnotationFile, Problem, Source, split_named
+from mmx.data.names import LABEL_WORDS, SPLIT_WORDS, is_for_images
+from mmx.files import shown
+from mmx_formats.class_names import YAML_SUFFIXES
+from mmx_formats.pairing import Item, counterparts, note_unlisted, split_by_lists
+
+
+def describes_data(path: str) -> bool:
+    with open(path, "rb") as file:
+        return re.search(rb"""(?m)^\W*["']?(names|nc)["']?\s*:""", file.read(2**16)) is not None
+
+
+def find_yaml(source: Source) -> str | None:
+    if source.named.lower().endswith(YAML_SUFFIXES):
+        return source.named
+    found = [name for name in source.offered(*YAML_SUFFIXES) if describes_data(source.path(name))]
+    ranks = [(name.count("/"), Path(name).stem.lower() not in ("data", "dataset")) for name in found]
+    best = [name for name, rank in zip(found, ranks, strict=True) if rank == min(ranks)]
+    if len(best) > 1:
+        raise MmxError(f"{shown(source.root)} holds both {best[0]} and {best[1]}. Name the one to use as the data.")
+    return best[0] if best else None
+
+
+def locate_splits(
+    source: Source, name: str, document: dict[str, Any], problems: list[Problem]
+) -> dict[str, list[Path]]:
+    """The folders and list files of each split that the file names. Lists them in `source` if they lie outside it."""
+    home, base = Path(source.path(name)).parent, document.get("path")
+    located: dict[str, list[Path]] = {}
+    for key, value in document.items():
+        if (split := SPLIT_WORDS.get(key.lower())) is None:
+            continue
+        file = AnnotationFile(source.path(name), problems, split)
+        for text in value if isinstance(value, list) else [value]:
+            if not isinstance(text, str) or text.lower() in ("", "~", "null", "none"):
+                continue
+            places = located.setdefault(split, [])
+            found = next(filter(os.path.exists, _candidates(home, base if isinstance(base, str) else "", text)), None)
+            if found is None:
+                # Roboflow names a test folder whether or not there is one.
+                message = f"the {split} images, '{text}', are not there. Correct the path."
+                file.note("missing_split", message, file.line_of(rb"(?m)^\W*%b\s*:" % key.encode(), 0), split != "test")
+            else:
+                places.append(found)
+                if source.needs(split):
+                    _include(source, found)
+    if located.get("val") and located["val"] == located.get("train"):
+        del located["val"]
+        problems.append(Problem("no_val", source.path(name), "val names the training images, so it is ignored."))
+    return located
+
+
+def _candidates(home: Path, base: str, text: str) -> Iterator[Path]:
+    """What lies beside the file comes before a place that it names elsewhere: data sets get copied and moved."""
+    base, text = (os.path.expanduser(value.replace("\\", "/")) for value in (base, text))
+    literal = [Path(os.path.normpath(path)) for path in (home / base / text, home / text)]
+    parts = [part for part in f"{base}/{text}".split("/") if part not in ("", ".", "..")]
+    tails = [parts[start:] for start in range(len(parts))]
+    # "images" alone would fit any split.
+    tails = [tail for tail in tails if any(map(split_named, tail)) or not any(map(split_named, parts[-2:]))]
+    beside = [home.joinpath(*tail) for tail in tails]
+    for old, new in (("val", "valid"), ("valid", "val")):
+        beside += [home.joinpath(*(new if part == old else part for part in tail)) for tail in tails if old in tail]
+    names_a_neighbour = text.startswith("../") and not (
+        split_named(first := text.lstrip("./").partition("/")[0]) or is_for_images(first)
+    )
+    yield from (path for path in literal if names_a_neighbour or path.is_relative_to(home))
+    yield from beside
+    yield from literal
+
+
+def _include(source: Source, place: Path) -> None:
+    if place.is_dir():
+        folders = {place}
+    else:
+        lines = filter(None, map(str.strip, AnnotationFile(str(place)).lines()))
+        folders = {Path(os.path.normpath(place.parent / name)) for name in set(map(os.path.dirname, lines))}
+    for folder in folders:
+        # A list's folders may be stale too: those beside it are found by the files' names.
+        if not folder.is_relative_to(source.root) and (place.is_dir() or not source.images or source.listed[1:]):
+            for each in (folder, *counterparts(folder, LABEL_WORDS)):
+                source.include(each)
+
+
+def split_by_yaml(
+    source: Source, items: list[Item], located: dict[str, list[Path]], problems: list[Problem]
+) -> dict[str, list[Item]]:
+    lists = {split: [source.name(path) for path in places if path.is_file()] for split, places in located.items()}
+    splits = split_by_lists(source, items, lists, problems) if any(lists.values()) else {}
+    for split, places in located.items():
+        folders = [each for path in places if path.is_dir() for each in (path, *counterparts(path, LABEL_WORDS))]
+        prefixes = tuple(os.path.join(folder, "") for folder in folders)
+        splits.setdefault(split, []).extend(item for item in items if source.path(item.name).startswith(prefixes))
+        if places and not splits[split] and source.needs(split):
+            message = f"the {split} split has no images."
+            problems.append(Problem("missing_split", str(places[0]), message, split != "test", split))
+    if not source.named and all(located.values()):
+        note_unlisted(source, items, splits, problems)
+    return splits
