@@ -5,7 +5,7 @@ import gc
 import os
 import platform
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -13,6 +13,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_CHUNK = 500
+_MOST_PROCESSES = 16
 
 
 @cache
@@ -56,3 +59,18 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def map_in_processes(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map` on every core, in order, for Python-bound work that repays about a second of start-up."""
+    from joblib import Parallel, delayed
+
+    chunks = (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
+    pool = Parallel(min(usable_cores(), _MOST_PROCESSES), return_as="generator", batch_size=1)
+    for results in pool(delayed(_map_chunk)(function, chunk) for chunk in chunks):
+        yield from results
+
+
+def _map_chunk(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    with collection_paused():
+        return list(map(function, items))

@@ -3,8 +3,10 @@
 A fingerprint is two 32 x 32 thumbnails. Luma survives turning grey; the brightest channel survives a change of hue.
 """
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
-from PIL import Image
 
 SIDE = 32
 SHAPE = (2, SIDE, SIDE)
@@ -19,24 +21,36 @@ _COSINES /= np.linalg.norm(_COSINES, axis=1, keepdims=True)
 
 def fingerprint(pixels: np.ndarray) -> np.ndarray:
     """SHAPE uint8, from `read_image`'s result. Each plane is stretched to the full range."""
-    if pixels.shape[2] == 3:
-        red, green, blue = np.moveaxis(pixels, 2, 0)
-        channels = [_shrink(plane) for plane in (red, green, blue, np.maximum(np.maximum(red, green), blue))]
-        planes = np.stack([0.299 * channels[0] + 0.587 * channels[1] + 0.114 * channels[2], channels[3]])
-    else:
-        planes = np.stack([_shrink(pixels[..., 0])] * 2)
+    rows, columns = _shrinking(pixels.shape[0]), _shrinking(pixels.shape[1])
+    small: Any = 0
+    # In strips, so that a huge image is never held as floats.
+    for top in range(0, len(pixels), 256):
+        strip = np.ascontiguousarray(np.moveaxis(pixels[top : top + 256], 2, 0))
+        strip = np.concatenate([strip, strip.max(axis=0, keepdims=True)]) if len(strip) == 3 else strip[:1]
+        small += rows[:, top : top + 256] @ strip.astype(np.float32) @ columns.T
+    planes = np.stack(
+        [0.299 * small[0] + 0.587 * small[1] + 0.114 * small[2] if len(small) > 1 else small[0], small[-1]]
+    )
     planes -= planes.min(axis=(1, 2), keepdims=True)
     span = planes.max(axis=(1, 2), keepdims=True)
-    return (planes * (255 / np.where(span > 0, span, 1)) + 0.5).astype(np.uint8)
+    # In a flat picture, only rounding would be stretched.
+    flat = span <= 1e-5 * np.abs(small).max()
+    return (planes * (255 / np.where(flat, np.inf, span)) + 0.5).astype(np.uint8)
 
 
-def _shrink(plane: np.ndarray) -> np.ndarray:
-    return np.asarray(Image.fromarray(plane.astype(np.float32)).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+@lru_cache(64)
+def _shrinking(length: int) -> np.ndarray:
+    """(SIDE, length): the weights of a bilinear resize."""
+    step = length / SIDE
+    distance = np.abs(np.subtract.outer((np.arange(SIDE) + 0.5) * step, np.arange(length) + 0.5)) / max(step, 1)
+    weights = np.maximum(1 - distance, 0)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 def _blur(maps: np.ndarray, sigma: float) -> np.ndarray:
     weights = np.exp(-0.5 * (np.subtract.outer(np.arange(SIDE), np.arange(SIDE)) / sigma) ** 2)
-    weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    # Rounded, since tiny weights would make the products subnormal, and slow.
+    weights = (weights / weights.sum(axis=1, keepdims=True)).round(6).astype(np.float32)
     return weights @ maps @ weights.T
 
 

@@ -1,8 +1,7 @@
 """Looks at every image before it is used, so that a broken file stops a command at its start."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -12,10 +11,11 @@ from mmx.data.images import BrokenImageError, Geometry, decode_image, read_bytes
 from mmx.data.placing import place_boxes
 from mmx.data.records import Dataset, Problem, Sample
 from mmx.data.twins import Twins, find_twins
-from mmx.machine import collection_paused, map_ahead
+from mmx.machine import collection_paused, map_ahead, map_in_processes
 from mmx.messages import progress
 
-_CHUNK = 64
+# From here on, starting processes pays.
+_MANY = 3000
 
 
 def examine(dataset: Dataset, splits: Iterable[str], others: Mapping[str, np.ndarray] | None = None) -> Twins:
@@ -37,13 +37,14 @@ def measure(dataset: Dataset, split: str) -> None:
     if not all(sample.label_file for sample in dataset.splits[split]):
         examine(dataset, [split])
         return
+    samples = [sample for sample in dataset.splits[split] if sample.path]
     with collection_paused():
-        for sample in dataset.splits[split]:
-            try:
-                if sample.path:
-                    _place(dataset, split, sample, read_geometry(sample.path))
-            except BrokenImageError as error:
-                dataset.problems.append(Problem("broken_image", sample.path, error.cause, True, split))
+        headers = (map_in_processes if len(samples) > 5 * _MANY else map)(_header, [sample.path for sample in samples])
+        for sample, header in zip(samples, headers, strict=True):
+            if isinstance(header, str):
+                dataset.problems.append(Problem("broken_image", sample.path, header, True, split))
+            else:
+                _place(dataset, split, sample, header)
 
 
 def _inspect(work: list[tuple[str, Sample]], dataset: Dataset) -> None:
@@ -52,7 +53,9 @@ def _inspect(work: list[tuple[str, Sample]], dataset: Dataset) -> None:
     rows = cache.rows
     unknown = np.flatnonzero(rows["digest"][positions] == b"").tolist()
     with progress("Checking images") as advance:
-        findings = _decode_all([work[index][1].path for index in unknown])
+        findings = (map_in_processes if len(unknown) > _MANY else map_ahead)(
+            _decode, [work[i][1].path for i in unknown]
+        )
         for done, (index, finding) in enumerate(zip(unknown, findings, strict=True)):
             split, sample = work[index]
             if isinstance(finding, str):
@@ -72,24 +75,21 @@ def _inspect(work: list[tuple[str, Sample]], dataset: Dataset) -> None:
             _place(dataset, split, sample, Geometry(*geometry))
 
 
-def _decode_all(paths: list[str]) -> Iterator[Any]:
-    chunks = (paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK))
-    for findings in map_ahead(_decode_chunk, chunks):
-        yield from findings
+def _decode(path: str) -> tuple[str, Geometry, np.ndarray] | str:
+    """(digest, geometry, fingerprint), or why the file can't be read."""
+    try:
+        content = read_bytes(path)
+        pixels, geometry = decode_image(content, path, least_side=3 * SIDE)
+    except BrokenImageError as error:
+        return error.cause
+    return hashlib.sha256(content).hexdigest()[:16], geometry, fingerprint(pixels)
 
 
-def _decode_chunk(paths: list[str]) -> list[Any]:
-    """For each file (digest, geometry, fingerprint), or why it can't be read."""
-    findings: list[Any] = []
-    for path in paths:
-        try:
-            content = read_bytes(path)
-            pixels, geometry = decode_image(content, path, least_side=3 * SIDE)
-        except BrokenImageError as error:
-            findings.append(error.cause)
-        else:
-            findings.append((hashlib.sha256(content).hexdigest()[:16], geometry, fingerprint(pixels)))
-    return findings
+def _header(path: str) -> Geometry | str:
+    try:
+        return read_geometry(path)
+    except BrokenImageError as error:
+        return error.cause
 
 
 def _place(dataset: Dataset, split: str, sample: Sample, geometry: Geometry) -> None:

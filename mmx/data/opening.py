@@ -72,8 +72,8 @@ def open_dataset(
         raise MmxError(f"{shown(place)} holds no labelled images in the format '{chosen.name}'.")
     if dataset.task == "detection":
         for split, samples in dataset.splits.items():
-            for sample, place in zip(samples, inner_places([sample.name for sample in samples]), strict=True):
-                sample.subfolder = place[0] if place else ""
+            for sample, inner in zip(samples, inner_places([sample.name for sample in samples]), strict=True):
+                sample.subfolder = inner[0] if inner else ""
             if source.needs(split):
                 _require_labels(dataset, split)
     return dataset
@@ -92,16 +92,16 @@ def choose_split(dataset: Dataset, asked: str | None) -> str:
 
 def drop_missing_images(dataset: Dataset) -> None:
     """For the commands that need pixels. Readers keep labels with no image, which scoring can use."""
-    missing = [(split, sample) for split, sample in dataset.samples() if not sample.path]
     for split, samples in dataset.splits.items():
-        dataset.splits[split] = [sample for sample in samples if sample.path]
-        if not dataset.splits[split]:
-            message = f"none of the {count(len(samples), 'labelled image')} is here, such as {samples[0].name}."
-            dataset.problems.append(Problem("no_images", samples[0].label_file, message, True, split))
-    for split, sample in missing:
-        if dataset.splits[split]:
-            message = f"left out the labels of {sample.name}: there is no such image."
-            dataset.problems.append(Problem("missing_image", sample.label_file, message, split=split))
+        if missing := [sample for sample in samples if not sample.path]:
+            if len(missing) == len(samples):
+                message = f"none of the {count(len(samples), 'labelled image')} is here, such as {samples[0].name}."
+                dataset.problems.append(Problem("no_images", samples[0].label_file, message, True, split))
+                continue
+            dataset.splits[split] = [sample for sample in samples if sample.path]
+            for sample in missing:
+                message = f"left out the labels of {sample.name}: there is no such image."
+                dataset.problems.append(Problem("missing_image", sample.label_file, message, split=split))
 
 
 def existing(given: PathLike, what: str) -> Path:

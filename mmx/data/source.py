@@ -1,6 +1,7 @@
 """The user's folder, listed once for every format that looks at it."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
@@ -43,11 +44,18 @@ class Source:
         return self._listing[1]
 
     @cached_property
+    def _by_suffix(self) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for name in self.files:
+            groups[name[name.rfind(".") :].lower()].append(name)
+        return groups
+
+    @cached_property
     def images(self) -> list[str]:
-        return [name for name in self.files if is_image(name)]
+        return self.ending(*filter(is_image, self._by_suffix))
 
     def ending(self, *suffixes: str) -> list[str]:
-        return [name for name in self.files if name.lower().endswith(suffixes)]
+        return sorted(name for suffix in suffixes for name in self._by_suffix.get(suffix, ()))
 
     def offered(self, *suffixes: str) -> list[str]:
         """As `ending`, but of a named file only that file."""
@@ -64,7 +72,8 @@ class Source:
             self._walk(f"{self.name(folder)}/", {os.path.realpath(folder)}, *self._listing)
             for names in self._listing:
                 names[:] = sorted(set(names))
-            vars(self).pop("images", None)
+            for derived in ("images", "_by_suffix"):
+                vars(self).pop(derived, None)
 
     def name(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()

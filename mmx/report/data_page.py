@@ -56,7 +56,7 @@ def _chosen(dataset: Dataset) -> list[tuple[str, Sample]]:
         if sample.digest:
             groups[sample.boxes[-1].label if sample.boxes else sample.label, split].append((split, sample))
     # By digest, which is a fixed shuffle.
-    shuffled = [sorted(groups[key], key=lambda item: item[1].digest)[:SAMPLES_DRAWN] for key in groups]
+    shuffled = [sorted(groups[key], key=lambda item: item[1].digest)[:SAMPLES_DRAWN] for key in sorted(groups)]
     turns = (item for turn in itertools.zip_longest(*shuffled) for item in turn if item)
     return list(itertools.islice(turns, SAMPLES_DRAWN))
 
@@ -68,7 +68,7 @@ def _sheet(dataset: Dataset) -> Image.Image | None:
 
     def tile(item: tuple[str, Sample]) -> Image.Image:
         split, sample = item
-        picture = viewable(sample.path, TILE, brighten=dataset.format == "mstar")
+        picture = viewable(sample.path, TILE)
         if sample.size:
             draw_boxes(picture, sample.boxes, picture.width / sample.size[0], dataset.classes)
         canvas = Image.new("RGB", (TILE, TILE + LINE_HEIGHT), "#1c2229")

@@ -19,10 +19,15 @@ LINE_HEIGHT = 20
 BOX_COLOURS = ("#00e676", "#ffea00", "#18ffff", "#ff80ab", "#ffab40", "#b388ff", "#c6ff00", "#ff6e6e", "#82b1ff")
 
 
-def viewable(path: str, side: int, brighten: bool = False) -> Image.Image:
-    """RGB, with its longer side `side` pixels. `brighten` lifts the dark tones, where radar has its detail."""
+def viewable(path: str, side: int, brighten: bool | None = None) -> Image.Image:
+    """RGB, with its longer side `side` pixels. `brighten` lifts the dark tones, where radar has its detail.
+
+    By default, that is done for a grey picture that would look nearly black.
+    """
     pixels = decode_image(read_bytes(path), path, least_side=side)[0]
     pixels = pixels if pixels.shape[2] == 3 else pixels[..., 0]
+    if brighten is None:
+        brighten = pixels.ndim == 2 and pixels.mean() < 0.12 * pixels.max()
     if brighten or pixels.dtype != np.uint8:
         values = pixels.astype(np.float32) - min(float(pixels.min()), 0)
         values /= values.max() or 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from mmx.data import AnnotationFile
+from mmx.data import AnnotationFile, Source
 from mmx.data.annotations import MAX_LABEL_BYTES
 from mmx.data.names import class_name
 
@@ -18,6 +18,10 @@ _MAX_YAML_BYTES = 2 * 2**20
 
 def is_names_list(name: str) -> bool:
     return name.rpartition("/")[2].lower() in _LISTS or name.lower().endswith(".names")
+
+
+def names_lists(source: Source) -> list[str]:
+    return list(filter(is_names_list, source.ending(".txt", ".names", ".labels")))
 
 
 def id_text(value: Any) -> str:

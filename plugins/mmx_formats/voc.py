@@ -3,7 +3,9 @@
 import os
 import re
 from collections import Counter, defaultdict
+from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.parsers import expat
 
@@ -12,13 +14,15 @@ from mmx.data.annotations import MAX_LABEL_BYTES
 from mmx.data.names import SPLIT_WORDS, class_name, folder_of, stem_of
 from mmx.data.writing import copy_image
 from mmx.files import write_text
-from mmx_formats.class_names import is_names_list, read_names
-from mmx_formats.pairing import Item, include_other_half, note_unlisted, pair, split_by_folder, split_by_lists
+from mmx.machine import map_in_processes
+from mmx_formats.class_names import names_lists, read_names
+from mmx_formats.pairing import include_other_half, note_unlisted, pair, split_by_folder, split_by_lists
 
 TASKS = ("detection",)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _OBJECT = rb"<object[\s>/]"
 _TRUE = ("1", "true", "yes", "1.0")
+_class_name = lru_cache(4096)(class_name)
 
 
 def fits(source: Source) -> bool:
@@ -47,19 +51,25 @@ def read(source: Source) -> Dataset:
     else:
         splits = split_by_folder(source, items, problems)
 
-    met: dict[str, int] = {}
-    samples = {
-        split: [_read(source, item, split, met, problems) for item in members] for split, members in splits.items()
-    }
-    listed = [name for file in source.files if is_names_list(file) for name in read_names(source.path(file)).values()]
+    work = [(source.path(item.label), split) for split, members in splits.items() for item in members if item.label]
+    annotations = list((map_in_processes if len(work) > 15_000 else map)(_read, work))
+    met = {box[0] for annotation in annotations for box in annotation.boxes}
+    listed = [name for file in names_lists(source) for name in read_names(source.path(file)).values()]
     # A list of classes gives their order, if it is a list of these classes.
-    classes = list(dict.fromkeys(listed)) if listed and met.keys() <= set(listed) else sorted(met)
+    classes = list(dict.fromkeys(listed)) if listed and met <= set(listed) else sorted(met)
     index = {name: position for position, name in enumerate(classes)}
-    labels = [index[name] for name in met]
-    dataset = Dataset(classes, samples, problems, "detection")
-    for _, sample in dataset.samples():
-        sample.boxes = [Box(labels[box.label], *box[1:]) for box in sample.boxes]
-    dataset.numbering = {split: {str(position): name for name, position in index.items()} for split in samples}
+    dataset = Dataset(classes, {}, problems, "detection")
+    unread = iter(annotations)
+    for split, members in splits.items():
+        dataset.numbering[split] = {str(position): name for name, position in index.items()}
+        dataset.splits[split] = [Sample(item.image and source.path(item.image), item.name) for item in members]
+        for sample, item in zip(dataset.splits[split], members, strict=True):
+            if item.label:
+                boxes, sample.size, suffix, found = next(unread)
+                sample.boxes = [Box(index[box[0]], *box[1:]) for box in boxes]
+                sample.label_file = source.path(item.label)
+                sample.name = item.image or os.path.splitext(item.label)[0] + (suffix or ".jpg")
+                problems += found
     return dataset
 
 
@@ -72,39 +82,39 @@ def _image_sets(source: Source) -> dict[str, list[str]]:
     return lists
 
 
-def _read(source: Source, item: Item, split: str, met: dict[str, int], problems: list[Problem]) -> Sample:
-    """`met` numbers the class names as they turn up."""
-    sample = Sample(item.image and source.path(item.image), item.name)
-    if not item.label:
-        return sample
-    sample.label_file = source.path(item.label)
-    file = AnnotationFile(sample.label_file, problems, split)
+class _Annotation(NamedTuple):
+    """`boxes` are plain tuples with the class's name first, since they may come from another process."""
+
+    boxes: list[tuple[Any, ...]]
+    size: tuple[int, int] | None
+    image_suffix: str
+    problems: list[Problem]
+
+
+def _read(path_and_split: tuple[str, str]) -> _Annotation:
+    file = AnnotationFile(path_and_split[0], split=path_and_split[1])
     try:
         root = _parse(file)
     except ProblemError as error:
-        problems.append(error.problem)
-        return sample
-    if not item.image:
-        sample.name = os.path.splitext(item.label)[0] + (
-            os.path.splitext(root.findtext("filename", "").strip())[1] or ".jpg"
-        )
-    sample.size = _size(root.find("size"))
+        return _Annotation([], None, "", [error.problem])
     boxes = {}
     for place, element in enumerate(root.findall("object")):
-        name, corners = class_name(element.findtext("name", "")), element.find("bndbox")
+        name, corners = _class_name(element.findtext("name", "")), element.find("bndbox")
         try:
             if not name or corners is None:
                 raise ValueError
-            x1, y1, x2, y2 = [float(corners.findtext(tag, "")) for tag in _CORNERS]
+            x1, y1 = float(corners.findtext("xmin", "")), float(corners.findtext("ymin", ""))
+            x2, y2 = float(corners.findtext("xmax", "")), float(corners.findtext("ymax", ""))
         except ValueError:
             message = "an <object> needs a <name>, and a <bndbox> with numbers for xmin, ymin, xmax and ymax."
             file.note("bad_box", message, file.line_of(_OBJECT, place), True)
             continue
         crowd = element.findtext("crowd") in _TRUE
         difficult = not crowd and element.findtext("difficult", "").strip().lower() in _TRUE
-        boxes[place] = Box(met.setdefault(name, len(met)), x1, y1, x2, y2, crowd, difficult)
-    sample.boxes = file.tidy(boxes, lambda place: file.line_of(_OBJECT, place))
-    return sample
+        boxes[place] = Box(name, x1, y1, x2, y2, crowd, difficult)  # type: ignore[arg-type]
+    tidied = list(map(tuple, file.tidy(boxes, lambda place: file.line_of(_OBJECT, place))))
+    suffix = os.path.splitext(root.findtext("filename", "").strip())[1]
+    return _Annotation(tidied, _size(root.find("size")), suffix, file.problems)
 
 
 def _parse(file: AnnotationFile) -> ElementTree.Element:

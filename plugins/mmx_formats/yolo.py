@@ -15,7 +15,15 @@ from mmx.data.records import report_problems
 from mmx.data.writing import copy_image
 from mmx.files import shown, write_text
 from mmx.messages import count, log
-from mmx_formats.class_names import YAML_SUFFIXES, Numbering, described, is_names_list, read_names, read_yaml
+from mmx_formats.class_names import (
+    YAML_SUFFIXES,
+    Numbering,
+    described,
+    is_names_list,
+    names_lists,
+    read_names,
+    read_yaml,
+)
 from mmx_formats.pairing import Item, include_other_half, note_unlisted, pair, split_by_folder, split_by_lists
 from mmx_formats.yolo_rows import looks_like_rows, read_rows
 from mmx_formats.yolo_yaml import describes_data, find_yaml, locate_splits, split_by_yaml
@@ -103,7 +111,7 @@ class _Namer:
         self.source, self.problems = source, problems
         self.index: dict[str, int] = {}
         self.for_folder = cache(self._for_folder)
-        self.lists = [name for name in source.files if is_names_list(name)]
+        self.lists = names_lists(source)
         self.chosen = description or (source.named if is_names_list(source.named) else None)
         if not (self.chosen or self.lists):
             self.chosen = self._above()
@@ -163,7 +171,7 @@ def read_predictions(source: Source, dataset: Dataset, split: str, names: Path |
     files = [name for name in source.offered(".txt") if not _is_other_text(name)]
     if not files:
         return None
-    own = [source.path(name) for name in source.files if is_names_list(name)] if not source.named else []
+    own = [] if source.named else list(map(source.path, names_lists(source)))
     assumption = ""
     if names or own:
         numbering = read_names(str(names or own[0]))
