@@ -12,6 +12,8 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+from mmx.data.inspection import examine
+from mmx.data.opening import drop_missing_images, open_dataset
 from mmx_cli.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -88,3 +90,33 @@ def python(*arguments, **environment):
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def contents(path, format=None):
+    """{split: {the picture's digest: its boxes or class, by name and to the nearest pixel}}, of usable data."""
+    dataset = open_dataset(path, format)
+    drop_missing_images(dataset)
+    examine(dataset, dataset.splits)
+    assert [str(problem) for problem in dataset.problems if problem.fatal] == []
+    found = {split: {} for split in dataset.splits}
+    for split, sample in dataset.samples():
+        assert sample.digest not in found[split]
+        boxes = sorted((dataset.classes[box.label], *map(round, box[1:5])) for box in sample.boxes)
+        found[split][sample.digest] = boxes if dataset.task == "detection" else dataset.classes[sample.label]
+    return found
+
+
+def problems(path, *options):
+    """(kind, file name, line) of each problem that `mmx data check` finds."""
+    report = json.loads(cli("data", "check", path, *options, "--json").stdout)
+    return [(problem["kind"], Path(problem["file"]).name, problem["line"]) for problem in report["problems"]]
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    write(path, path.read_text().replace(old, new))
+
+
+def move(root, old, new):
+    (root / new).parent.mkdir(parents=True, exist_ok=True)
+    (root / old).rename(root / new)

@@ -1,9 +1,11 @@
+import json
 import shutil
 
 import pytest
+from PIL import Image, ImageOps
 
 import mmx
-from support import write_classes
+from support import save, write_classes
 
 
 def test_scores_the_test_split(trained):
@@ -46,3 +48,31 @@ def test_a_config_with_a_checkpoint(trained, config):
 def test_an_unknown_split(trained):
     with pytest.raises(mmx.MmxError, match="Did you mean 'test'"):
         mmx.test(trained.run, split="tset")
+
+
+def test_seen_images_are_left_out_of_other_data(trained, stripes, tmp_path):
+    data = write_classes(tmp_path / "data", {"down": 3}, key="other")
+    seen = [name for name in json.loads((trained.run / "split.json").read_text())["train"] if "down" in name]
+    shutil.copy(stripes / seen[0], data / "down" / "same.png")
+    save(ImageOps.mirror(Image.open(stripes / seen[1])).resize((120, 120)), data / "down" / "changed.jpg")
+    result = mmx.test(trained.run, data=data)
+    assert (result.split, result.images, result.seen_left_out) == ("all", 3, 2)
+    assert mmx.test(trained.run, data=data, keep_leaks=True).images == 5
+    moved = mmx.test(shutil.copy(trained.checkpoint, tmp_path), data=data)
+    assert moved.seen_left_out == 1 and any("only exact copies" in note for note in moved.notes)
+    for path in data.glob("down/?.png"):
+        path.unlink()
+    with pytest.raises(mmx.MmxError, match="trained on all 2 images"):
+        mmx.test(trained.run, data=data)
+
+
+def test_the_training_split_can_be_asked_for(trained):
+    result = mmx.test(trained.run, split="train")
+    assert result.images == 48 - trained.images and any("flatter" in note for note in result.notes)
+
+
+def test_scores_by_subfolder(trained, tmp_path):
+    data = write_classes(tmp_path, {"down/day": 2, "down/night": 1, "across/night": 2}, key="other")
+    result = mmx.test(trained.run, data=data, show=True)
+    assert [(row.name, row.images) for row in result.by_folder] == [("day", 2), ("night", 3)]
+    assert "By sub-folder" in result.report.read_text()

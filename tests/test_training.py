@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image, ImageOps
 
 import mmx
 from mmx.config.find import named_configs
 from mmx.runs import Run
-from support import TINY_CONFIG, real_data, snapshot, write, write_classes
+from support import TINY_CONFIG, real_data, save, snapshot, write, write_classes
 
 
 def weights(result, name="last"):
@@ -127,3 +128,36 @@ def test_eight_fusar_chips_come_with_their_limits():
     assert not result.simulated
     assert any("Too few images to show" in note for note in result.notes)
     assert any("Too few training images" in note for note in result.notes)
+
+
+def test_copies_of_held_out_images_are_left_out_unless_kept(config, tmp_path):
+    data = write_classes(
+        tmp_path, {f"{split}/{name}": 4 for split in ("train", "val", "test") for name in ("across", "down")}
+    )
+    shutil.copy(data / "val/down/0.png", data / "train/down/same.png")
+    save(ImageOps.mirror(Image.open(data / "test/across/0.png")), data / "train/across/mirrored.jpg", quality=90)
+    clean = mmx.train(config, data=data, epochs=1)
+    assert split_of(clean)["leaks_left_out"] == ["train/across/mirrored.jpg", "train/down/same.png"]
+    assert len(split_of(clean)["train"]) == 8 and any("Left out 2 training images" in note for note in clean.notes)
+
+    published = mmx.train(config, data=data, epochs=1, keep_leaks=True)
+    assert len(split_of(published)["train"]) == 10 and any("flatters" in note for note in published.notes)
+    tested = mmx.test(published.run)
+    assert tested.images == 8 and any("trained on 1 of these" in note for note in tested.notes)
+
+
+def test_a_carved_split_keeps_copies_together(config, tmp_path):
+    data = write_classes(tmp_path, {"across": 8, "down": 8})
+    for path in list(data.glob("*/*.png")):
+        save(ImageOps.flip(Image.open(path)), path.with_suffix(".bmp"))
+    split = split_of(mmx.train(config, data=data, epochs=1))
+    assert split["val"] and not {name[:-4] for name in split["val"]} & {name[:-4] for name in split["train"]}
+
+
+def test_merged_and_dropped_classes(config, tmp_path):
+    data = write_classes(tmp_path, {"across1": 4, "across2": 4, "down": 4, "junk": 4})
+    changes = {"data.merge": {"across": ["across1", "across2"]}, "data.rename": {"down": "up"}, "data.drop": ["junk"]}
+    result = mmx.train(config, data=data, epochs=1, cfg_options=changes)
+    assert mmx.load(result.run).classes == ["across", "up"]
+    other = write_classes(tmp_path.parent / "other", {"across2": 2, "junk": 1}, key="other")
+    assert [row.images for row in mmx.test(result.run, data=other).scores.per_class] == [2, 0]

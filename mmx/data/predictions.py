@@ -92,7 +92,7 @@ def align(
         notes.append(f"Left out the predictions for {left_out} not in this split: {some(strangers, 2)}.")
 
     # A model that was trained on changed classes already uses their new names.
-    pending = {old: new for old, new in changes.items() if old not in dataset.classes}
+    pending = {old: new for old, new in changes.items() if not (predictions.own_names and old in dataset.classes)}
     names, renumbered = changed_classes(predictions.classes, pending)
     index = {name: position for position, name in enumerate(dict.fromkeys([*dataset.classes, *names]))}
     if unknown := list(index)[len(dataset.classes) :]:

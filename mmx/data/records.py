@@ -122,7 +122,8 @@ class Predictions:
     """One row for each box, or for a classifier's answer. `image` indexes `images`, and `label` indexes `classes`.
 
     An image is given as a sample, or as its file's name or path. `boxes` is (rows, 4): x1, y1, x2, y2, in pixels of
-    the upright image or `relative` to its sides. `assumption` says how class ids were named, if no file says so.
+    the upright image or `relative` to its sides. `own_names` says that the predictions name their classes
+    themselves, not through the labels' ids. `assumption` says how the ids were read, where the formats differ.
     """
 
     images: Sequence[Sample | str]
@@ -132,6 +133,7 @@ class Predictions:
     score: np.ndarray
     boxes: np.ndarray | None = None
     relative: bool = False
+    own_names: bool = True
     assumption: str = ""
 
 

@@ -32,7 +32,11 @@ def coco_figures(truths: Truths, detections: Detections, classes: int) -> dict[s
         assert tables is not None
         precision[:, :, present], recall[:, present] = tables["precision"], tables["recall"]
     # (IoU threshold, class, size, most detections)
-    ap, ar = np.where(precision[:, 0] < 0, np.nan, precision.mean(axis=1)), np.where(recall < 0, np.nan, recall)
+    # Rounded, since COCO's rule adds an epsilon that leaves a perfect score a hair under 1.
+    ap, ar = (
+        np.where(precision[:, 0] < 0, np.nan, precision.round(12).mean(axis=1)),
+        np.where(recall < 0, np.nan, recall),
+    )
     return {
         "map": ap[:, :, 0, 2].mean(axis=0),
         "map50": ap[0, :, 0, 2],

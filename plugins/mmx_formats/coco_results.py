@@ -55,7 +55,8 @@ def read_predictions(source: Source, dataset: Dataset, split: str, names: Path |
             message = f"the category_id {key} has no name ({described(numbering)}). Give the model's with --names."
             raise file.error(message, file.line_of(_ENTRY, int(np.argmax(label == index))))
     images = _images(image_ids, whole.get("images"), dataset.splits[split])
-    return Predictions(images, [numbering[key] for key in keys], image, label, score, boxes, assumption=assumption)
+    classes, own_names = [numbering[key] for key in keys], bool(names or whole.get("categories"))
+    return Predictions(images, classes, image, label, score, boxes, own_names=own_names, assumption=assumption)
 
 
 def _factorised(values: list[Any]) -> tuple[list[Any], np.ndarray]:

@@ -199,7 +199,8 @@ def read_predictions(source: Source, dataset: Dataset, split: str, names: Path |
     ids, labels = np.unique(table[:, 1].astype(int), return_inverse=True)
     classes = [numbering.get(str(key), str(key)) for key in ids]
     images = [name.rpartition(".")[0] for name in files]
-    return Predictions(images, classes, table[:, 0].astype(int), labels, table[:, 2], table[:, 3:], True, assumption)
+    columns = table[:, 0].astype(int), labels, table[:, 2], table[:, 3:]
+    return Predictions(images, classes, *columns, relative=True, own_names=bool(names or own), assumption=assumption)
 
 
 def write(dataset: Dataset, folder: Path) -> None:
