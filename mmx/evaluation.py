@@ -60,7 +60,7 @@ def eval(
     else:
         scores, folders = _score_boxes(aligned, dataset, split, metric, conf, notes)
         _check_numbering(scores, aligned, shown(path), notes)
-    return Result(split, len(samples), scores, dataset.source, dataset.simulated, False, notes, folders)
+    return Result(split, len(samples), scores, dataset.source, dataset.simulated, 0, notes, folders)
 
 
 def _one_label_each(predictions: Predictions, dataset: Dataset, split: str, where: str) -> np.ndarray:

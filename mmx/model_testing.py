@@ -75,7 +75,7 @@ def test(
         scores,
         dataset.source,
         dataset.simulated,
-        used_for_selection=bool(partition_copies(samples, loaded.card["digests"]["val"], twins)[1]),
+        selecting_images=len(partition_copies(samples, loaded.card["digests"]["val"], twins)[1]),
         remarks=loaded.card["data"]["remarks"] + remarks,
         by_folder=folders,
         seen_left_out=len(seen),

@@ -29,7 +29,8 @@ class Result:
     scores: Scores
     data: str
     simulated: bool
-    used_for_selection: bool
+    # How many of the images, or copies of them, also chose the checkpoint.
+    selecting_images: int
     remarks: list[str] = field(default_factory=list)
     by_folder: list[FolderScore] = field(default_factory=list)
     # Images that were not scored because the model was trained on copies of them.
@@ -44,13 +45,18 @@ class Result:
         return self.scores.metrics
 
     @property
+    def used_for_selection(self) -> bool:
+        return self.selecting_images > 0
+
+    @property
     def notes(self) -> list[str]:
         """Everything that limits what the figures show."""
         notes = []
         if self.simulated:
             notes.append("The data is simulated: these figures say nothing about real images.")
         if self.used_for_selection:
-            notes.append("These images also chose the checkpoint, so the figures flatter it.")
+            which = "These" if self.selecting_images == self.images else f"{self.selecting_images:,} of these"
+            notes.append(f"{which} images also chose the checkpoint, so the figures flatter it.")
         if isinstance(self.scores, DetectionScores):
             return notes + self.remarks
         if self.images < FEW_IMAGES:

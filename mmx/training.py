@@ -106,7 +106,7 @@ def train(
         scores,
         dataset.source,
         dataset.simulated,
-        used_for_selection=True,
+        selecting_images=len(dataset.splits["val"]),
         remarks=card["data"]["remarks"] + prepared.notes,
         run=run.folder,
         checkpoint=run.checkpoint("best"),

@@ -66,7 +66,10 @@ def read_names(path: str) -> Numbering:
 
 def category_names(document: Any, file: AnnotationFile) -> Numbering:
     try:
-        pairs = [(id_text(item["id"]), class_name(item["name"])) for item in document["categories"]]
+        pairs = [
+            (id_text(item["id"]), class_name("" if item["name"] is None else item["name"]))
+            for item in document["categories"]
+        ]
     except (KeyError, TypeError):
         raise file.error("`categories` must be a list in which each class has an `id` and a `name`.") from None
     names: Numbering = {}

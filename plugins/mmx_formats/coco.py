@@ -31,22 +31,30 @@ def _annotation_files(source: Source) -> list[str]:
     names = source.offered(".json")
     if source.named:
         return names
-    found = []
+    found, cut_short = [], []
     for name in sorted(names, key=lambda name: name.count("/"))[:_SNIFFED]:
         with open(source.path(name), "rb") as file:
             head = file.read(2**18).replace(b"\0", b"")
         # Lists of predictions start with "[", and labels have no scores.
         if re.match(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', head, re.DOTALL):
             found.append((name, b'"score"' in head))
+        elif _split_of(name) != UNSPLIT and len(head) < 2**18 and not head.rstrip().endswith((b"}", b"]")):
+            cut_short.append(name)
     labels = [name for name, scored in found if not scored] or [name for name, _ in found]
     # The challenge's folder also holds captions and keypoints.
-    return [name for name in labels if stem_of(name).startswith("instances")] or labels
+    labels = [name for name in labels if stem_of(name).startswith("instances")] or labels
+    # Skipped, a failed export would make its split vanish.
+    return labels and labels + cut_short
+
+
+def _split_of(name: str) -> str:
+    return split_of_folder(folder_of(name)) or split_named(stem_of(name)) or UNSPLIT
 
 
 def read(source: Source) -> Dataset:
     files: dict[str, list[str]] = defaultdict(list)
     for name in _annotation_files(source):
-        files[split_of_folder(folder_of(name)) or split_named(stem_of(name)) or UNSPLIT].append(name)
+        files[_split_of(name)].append(name)
     dataset = Dataset([], {}, task="detection")
     if UNSPLIT in files and "train" in files:
         for name in files.pop(UNSPLIT):

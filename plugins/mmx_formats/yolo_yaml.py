@@ -16,7 +16,7 @@ from mmx_formats.pairing import Item, counterparts, note_unlisted, split_by_list
 
 def describes_data(path: str) -> bool:
     with open(path, "rb") as file:
-        return re.search(rb"""(?m)^\W*["']?(names|nc)["']?\s*:""", file.read(2**16)) is not None
+        return re.search(rb"""(?:^|[\r\n{,])\W{0,9}(names|nc)["']?\s*:""", file.read(2**16)) is not None
 
 
 def find_yaml(source: Source) -> str | None:

@@ -97,3 +97,8 @@ def test_real_files_agree_with_pycocotools():
             for entry in theirs
         ]
     assert len(dataset.splits["val"]) == 50
+
+
+def test_an_empty_file_doesnt_hide_its_split(root):
+    write(root / VAL, "")
+    assert problems(root) == [("broken_file", "instances_val2017.json", 1)]

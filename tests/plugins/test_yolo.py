@@ -40,6 +40,7 @@ def test_rows_as_people_write_them(rows, root):
         "\ufefftrain: ../images/train\r\nvalid: ./images/valid\r\ntest: ../test/images\r\nnames:\r\n\t- cat\r\n\t- dog",
         "path: ../datasets/pets\ntrain: [images/train]\nval: images/val\ntest:\nnames: {0: cat, 1: dog}",
         "names: [cat, dog]",
+        "train: images/train\rval: images/val\rnames: [cat, dog]",
     ],
 )
 def test_descriptions_as_people_write_them(text, root):
