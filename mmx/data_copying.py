@@ -8,6 +8,7 @@ from typing import Any
 from mmx.config.sections import data_settings
 from mmx.data import Dataset, Sample
 from mmx.data.inspection import examine
+from mmx.data.leaks import find_conflicts
 from mmx.data.opening import drop_missing_images, open_configured
 from mmx.data.records import report_problems
 from mmx.data.splitting import carve
@@ -49,11 +50,6 @@ def convert_data(
     else:
         log.warning(f"{dataset.title} has no images, so only its labels are written.")
     examine(dataset, dataset.splits)
-    if "test" in dataset.splits and len(dataset.splits) > 1 and not _labels(dataset.splits["test"]):
-        # Challenges withhold their test labels; as empty files they would pass for negatives.
-        log.warning("Left out the test split, which has no labels.")
-        del dataset.splits["test"]
-        dataset.problems = [problem for problem in dataset.problems if problem.split != "test"]
     report_problems(dataset.problems)
     return _write(dataset, format, folder)
 
@@ -78,12 +74,13 @@ def split_data(
     format = format or (dataset.format if dataset.format in choices else next(iter(choices)))
     folder = check_target(dataset, format, out)
     drop_missing_images(dataset)
-    family = families(examine(dataset, dataset.splits))
-    report_problems(dataset.problems)
+    twins = examine(dataset, dataset.splits)
+    report_problems([*dataset.problems, *find_conflicts(dataset, twins)])
+    family = families(twins)
     if len(dataset.splits) > 1:
         log.info(f"Pooling the splits {', '.join(dataset.splits)}")
     # A file that two of the old splits name is one image.
-    rest = list({sample.path: sample for _, sample in dataset.samples()}.values())
+    rest = list({(sample.path, *sample.boxes): sample for _, sample in dataset.samples()}.values())
     held = {}
     for split, share in (("test", test), ("val", val / (1 - test))):
         if share:

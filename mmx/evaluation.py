@@ -1,15 +1,16 @@
 """`mmx.eval`: scores saved predictions, with no model."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mmx.config.sections import data_settings
-from mmx.data import UNSPLIT, Dataset, Predictions, split_named
+from mmx.data import UNSPLIT, ClassIds, Dataset, Predictions, split_named
 from mmx.data.inspection import measure
 from mmx.data.opening import choose_split, existing, open_configured
-from mmx.data.predictions import align, read_predictions
+from mmx.data.predictions import align, find_images, read_predictions
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import count, some
@@ -29,29 +30,36 @@ def eval(
     metric: str = "coco",
     conf: float | None = None,
     names: PathLike | None = None,
+    first_id: int | None = None,
     config: PathLike | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Result:
     """Score a file or folder of predictions on a split: by default test, else val, else the only one.
 
-    `conf` is the threshold for precision and recall. `names` is a file that names the predictions' class ids.
+    `conf` is the threshold for precision and recall. `names` is a file that names the predictions' class ids,
+    and `first_id` is what they count from.
     """
     check_metric(metric)
     if conf is not None and not 0 <= conf <= 1:
         raise MmxError(f"--conf must lie between 0 and 1, not {conf}.")
-    path, names_file = existing(predictions, "predictions"), existing(names, "--names") if names else None
+    path, ids = (
+        existing(predictions, "predictions"),
+        ClassIds(str(existing(names, "--names")) if names else "", first_id),
+    )
     settings = data_settings(config, cfg_options)
     wanted = {split_named(split) or split} if split else {"test", "val", UNSPLIT}
     # With class changes all splits are read, to tell a mistyped class from one that this split lacks.
     dataset = open_configured(settings, data, data_format, None if settings.class_changes else wanted)
     if wanted.isdisjoint(dataset.splits) and not any(problem.fatal for problem in dataset.problems):
         dataset = open_configured(settings, data, data_format)
+    if not split and {"test", "val"} <= dataset.splits.keys():
+        split = _split_predicted(path, dataset, ids)
     split = choose_split(dataset, split)
     if dataset.task == "detection":
         measure(dataset, split)
     dataset.report_problems([split])
     samples = dataset.splits[split]
-    read = read_predictions(path, dataset, split, names_file)
+    read = read_predictions(path, dataset, split, ids)
     aligned, notes = align(read, dataset, split, settings.class_changes, shown(path))
 
     scores: Scores
@@ -61,6 +69,17 @@ def eval(
         scores, folders = _score_boxes(aligned, dataset, split, metric, conf, notes)
         _check_numbering(scores, aligned, shown(path), notes)
     return Result(split, len(samples), scores, dataset.source, dataset.simulated, 0, notes, folders)
+
+
+def _split_predicted(path: Path, dataset: Dataset, ids: ClassIds) -> str:
+    """Test, unless the predictions are for validation alone. Ids and names may start anew in each split."""
+    test, val = (
+        find_images(read_predictions(path, dataset, split, ids).images, dataset, split, shown(path)) >= 0
+        for split in ("test", "val")
+    )
+    if (test & val).any() and not (test ^ val).any():
+        raise MmxError(f"{shown(path)} fits the images of both val and test. Say which it is for with --split.")
+    return "val" if val.any() and not (test & ~val).any() else "test"
 
 
 def _one_label_each(predictions: Predictions, dataset: Dataset, split: str, where: str) -> np.ndarray:
@@ -115,5 +134,7 @@ def _check_numbering(scores: DetectionScores, predictions: Predictions, where: s
         if predictions.assumption:
             raise MmxError(message)
         notes.append(message)
+    elif len(predictions.image) and not placed.trace():
+        notes.append("No prediction fits a label. Check the split, the image and class ids, and the boxes' format.")
     elif predictions.assumption:
         notes.append(f"The predictions' class ids were read as {predictions.assumption}. --names gives others.")

@@ -20,7 +20,7 @@ class _StderrHandler(logging.Handler):
 
 log = logging.getLogger("mmx")
 log.addHandler(_StderrHandler())
-log.setLevel(logging.INFO)
+log.setLevel(log.level or logging.INFO)
 log.propagate = False
 
 

@@ -14,15 +14,18 @@ from mmx.config.overrides import apply_overrides
 from mmx.config.reading import Settings
 from mmx.config.sections import section
 from mmx.config.stored import from_stored
+from mmx.data import Source
+from mmx.data.opening import existing
 from mmx.errors import MmxError
 from mmx.files import PathLike
 from mmx.machine import map_ahead
-from mmx.messages import progress
+from mmx.messages import log, progress
 from mmx.plugins.manager import installed
 from mmx.preprocess import Preprocess, read_framed, scale
 from mmx.runs import Run, find_checkpoint
 
 BATCH_PIXELS = 2**18
+_SECTIONS_IN_USE = ("model", "preprocess", "data")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Prediction:
     source: str
     label: str
     score: float
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
 
 
 @dataclass
@@ -69,12 +75,26 @@ class Model:
         return result
 
     def predict(self, sources: PathLike | Iterable[PathLike]) -> list[Prediction]:
-        """The likeliest class of each image file."""
-        paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+        """The likeliest class of each image file, and of each image in a folder."""
+        paths = [
+            path
+            for source in (sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources])
+            for path in _image_files(source)
+        ]
         return [
             Prediction(os.fspath(path), self.classes[row.argmax()], float(row.max()))
             for path, row in zip(paths, self.probabilities(paths), strict=True)
         ]
+
+
+def _image_files(source: PathLike) -> list[PathLike]:
+    if not isinstance(source, str | os.PathLike):
+        raise MmxError(f"predict takes paths of image files or folders, not {type(source).__name__}.")
+    if not (path := existing(source, "image")).is_dir():
+        return [os.path.expanduser(source)]
+    if not (names := Source(path).images):
+        raise MmxError(f"{source} holds no images.")
+    return [os.path.join(os.path.expanduser(source), name) for name in names]
 
 
 def load(
@@ -84,19 +104,26 @@ def load(
     device: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Open a run folder or a checkpoint; by default the latest run. `config` replaces the one stored in it."""
+    """Open a run folder or a checkpoint; by default the latest run.
+
+    With `config`, the network is built from that. The classes and preprocessing are still those it was trained with.
+    """
     path = find_checkpoint(model)
-    settings = load_config(config, cfg_options)[1] if config else None
+    written = load_config(config)[1] if config else None
+    if key := next((key for key in cfg_options or {} if key.partition(".")[0] not in _SECTIONS_IN_USE), None):
+        raise MmxError(f"--cfg-options {key}: a trained model uses only the keys under {', '.join(_SECTIONS_IN_USE)}.")
 
     from mmx.engine.checkpoints import load_checkpoint
     from mmx.engine.runtime import TorchRuntime
 
     card, weights = load_checkpoint(path)
-    if settings is None:
-        settings = from_stored(card["settings"])
-        apply_overrides(settings, cfg_options or {})
-    else:
+    settings = from_stored(card["settings"])
+    if written:
+        if written["preprocess"] != settings["preprocess"]:
+            log.warning("Using the checkpoint's preprocess, not the config's. --cfg-options can change it.")
+        settings.update(model=written["model"], default_scope=written["default_scope"])
         fit_to_classes(settings, len(card["classes"]))
+    apply_overrides(settings, cfg_options or {})
     try:
         runtime = TorchRuntime(settings, weights, path, device, trusted=bool(config))
     except MmxError as error:
@@ -105,6 +132,6 @@ def load(
         if absent:
             raise MmxError(f"{error} It was trained with {', '.join(absent)}, which is not installed.") from None
         if "custom_imports" in card["settings"] and not config:
-            raise MmxError(f"{error} It used custom_imports, so name its config: mmx test CONFIG CHECKPOINT.") from None
+            raise MmxError(f"{error} It used custom_imports, so its config must be named too.") from None
         raise
     return Model(path, card, settings, section(settings, "preprocess", Preprocess), runtime)

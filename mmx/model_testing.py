@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mmx.config.sections import DataSettings, section
 from mmx.data import UNSPLIT, Dataset, Sample, split_named
 from mmx.data.inspection import examine
@@ -42,13 +44,14 @@ def test(
     """
     loaded = load(model, config=config, device=device, cfg_options=cfg_options)
     configured = section(loaded.settings, "data", DataSettings)
-    dataset = _open_data(
-        loaded, configured, configured.path if "data.path" in (cfg_options or {}) else data, data_format
-    )
+    data = configured.path if data is None and "data.path" in (cfg_options or {}) else data
+    dataset = _open_data(loaded, configured, data, data_format)
     own_data = dataset.source == loaded.card["data"]["source"]
     asked = split and (split_named(split) or split)
-    split, samples, twins = _choose_samples(loaded, dataset, asked)
-    samples, remarks = _match_classes(samples, dataset, loaded.classes)
+    remembered = load_fingerprints(loaded.run)
+    split, samples, twins, remarks = _choose_samples(loaded, dataset, asked, own_data, remembered)
+    samples, unknown = _match_classes(samples, dataset, loaded.classes)
+    remarks += unknown
 
     unseen, seen = partition_copies(samples, loaded.card["digests"]["train"], twins)
     if keep_leaks or (own_data and (configured.keep_leaks or asked == "train")):
@@ -62,7 +65,7 @@ def test(
     elif seen:
         remarks.append(f"Left out {count(len(seen), 'image')} that the model has seen in training, or copies of such.")
         samples = unseen
-    if not (own_data or (loaded.run and loaded.run.fingerprints_file.exists())):
+    if not (remembered or dataset.fingerprints.keys() >= set(loaded.card["digests"]["train"])):
         remarks.append("Outside its run's folder, a checkpoint recognises only exact copies of its training images.")
     if loaded.card["data"]["simulated"] and not dataset.simulated:
         remarks.append("The model was trained on simulated data.")
@@ -85,7 +88,8 @@ def test(
     if show or show_dir:
         from mmx.report.writing import write_report
 
-        write_report(result, loaded, dataset, samples, probabilities, Path(show_dir) if show_dir else None)
+        variant = repr((config, cfg_options, keep_leaks)) if config or cfg_options or keep_leaks else ""
+        write_report(result, loaded, dataset, samples, probabilities, Path(show_dir) if show_dir else None, variant)
     return result
 
 
@@ -101,27 +105,28 @@ def _open_data(model: Model, configured: DataSettings, path: PathLike | None, da
     return dataset
 
 
-def _choose_samples(model: Model, dataset: Dataset, asked: str | None) -> tuple[str, list[Sample], Twins]:
-    """A split of the data, or one that the run carved from its training images."""
+def _choose_samples(
+    model: Model, dataset: Dataset, asked: str | None, own_data: bool, remembered: dict[str, np.ndarray]
+) -> tuple[str, list[Sample], Twins, list[str]]:
+    """A split of the data, or one that the run carved from its training images; and what to note."""
     pool = next((name for name in ("train", UNSPLIT) if name in dataset.splits), None)
     may_be_carved = pool and "val" not in dataset.splits and model.card["data"]["val_carved"]
     in_pool = may_be_carved and (asked in ("train", "val") or not (asked or "test" in dataset.splits))
-    inspected = pool if pool and in_pool else choose_split(dataset, asked)
-    twins = examine(dataset, [inspected], load_fingerprints(model.run))
-    report_problems(p for p in dataset.problems if p.split in (None, inspected) and p.kind != "empty_class")
-    splits = (in_pool and _recorded_split(model, dataset.splits[inspected])) or dataset.splits
-    name = choose_split(replace(dataset, splits=splits, problems=[]), asked)
-    return name, splits[name], twins
+    name = pool if pool and in_pool else choose_split(dataset, asked)
+    # A checkpoint outside its run has no fingerprints, but its training images may be here to give them.
+    twins = examine(dataset, {name, name if remembered else pool or name}, remembered)
+    report_problems(p for p in dataset.problems if p.split in (None, name) and p.kind != "empty_class")
+    samples = dataset.splits[name]
+    if not in_pool:
+        return name, samples, twins, []
 
-
-def _recorded_split(model: Model, samples: list[Sample]) -> dict[str, list[Sample]]:
-    """The validation split that the run carved, if these are the images that it carved it from."""
-    held, trained = (set(model.card["digests"][name]) for name in ("val", "train"))
-    val = [sample for sample in samples if sample.digest in held]
-    present = sum(sample.digest in trained for sample in samples)
-    if not val or present < len(trained) / 2:
-        return {}
-    return {"train": [sample for sample in samples if sample.digest not in held], "val": val}
+    digests = {part: set(model.card["digests"][part]) for part in ("train", "val")}
+    parts = {part: [sample for sample in samples if sample.digest in digests[part]] for part in digests}
+    new = len(samples) - sum(map(len, parts.values()))
+    if parts["val"] and len(parts["train"]) >= len(digests["train"]) / 2 and (asked or own_data or not new):
+        notes = [f"{count(new, 'image')} that the run never used are not scored. --split {name} scores them."]
+        return asked or "val", parts[asked or "val"], twins, notes if new and name == UNSPLIT else []
+    return choose_split(dataset, asked), samples, twins, []
 
 
 def _match_classes(samples: list[Sample], dataset: Dataset, classes: list[str]) -> tuple[list[Sample], list[str]]:

@@ -1,4 +1,4 @@
-"""Test-time preprocessing: one NumPy function, driven by a small spec that travels with the weights."""
+"""Test-time preprocessing: `frame`, then `scale`, in NumPy, driven by a small spec that travels with the weights."""
 
 from dataclasses import dataclass
 
@@ -52,16 +52,13 @@ class Preprocess:
                 raise MmxError(f"preprocess.{key} must be a number, or for mean and std one for each channel.")
             if key in ("power", "std") and values.min() <= 0:
                 raise MmxError(f"preprocess.{key} must be above 0.")
+            if key != "power" and self.depth != "float" and values.max() > 2:
+                raise MmxError(f"preprocess.{key} is for values from 0 to 1. Divide it by 255.")
 
     @property
     def size(self) -> int:
         """The side of the network's input."""
         return self.crop or self.resize or 0
-
-
-def preprocess(image: np.ndarray, spec: Preprocess) -> np.ndarray:
-    """From `read_image`'s result to the network's input, as (size, size, channels) float32."""
-    return scale(frame(image, spec), spec)
 
 
 def frame(image: np.ndarray, spec: Preprocess, margin: int = 0) -> np.ndarray:

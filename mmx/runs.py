@@ -32,6 +32,9 @@ def check_format(stored: Any, path: Path) -> None:
 class Run:
     folder: Path
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     @property
     def manifest_file(self) -> Path:
         return self.folder / "manifest.json"
@@ -154,6 +157,8 @@ def find_checkpoint(model: PathLike | None) -> Path:
     if not path.exists():
         hint = f"Did you mean '{WORK_DIRS / path}'?" if (WORK_DIRS / path).exists() else "`mmx runs` lists the runs."
         raise MmxError(f"The model '{model}' doesn't exist. {hint}")
+    if path.suffix == ".py":
+        raise MmxError(f"{model} is a config. Name a run folder or a checkpoint, or both: mmx test CONFIG CHECKPOINT.")
     if not path.is_dir():
         return path
     run = Run(path)

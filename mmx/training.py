@@ -84,7 +84,9 @@ def train(
     card = _describe(dataset, stored, prepared)
     where = f"{trainer.device}" + (f" ({count(usable_cores(), 'thread')})" if trainer.device.type == "cpu" else "")
     seed = settings["randomness"]["seed"]
-    run = create_run(config_path.stem, folder, {"config": config_path.name, "seed": seed, "device": where, **card})
+    run = create_run(
+        config_path.stem, folder, {"config": config_path.name, "seed": seed, "device": where, "amp": amp, **card}
+    )
     run.save("config", stored)
     parts = {**dataset.splits, "leaks_left_out": prepared.left_out}
     run.save("split", {name: [sample.name for sample in samples] for name, samples in parts.items()})
@@ -98,6 +100,8 @@ def train(
             run.discard()
         else:
             run.update(status="interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+            if run.checkpoint("best").exists():
+                log.info(f"Stopped. The best checkpoint so far is {shown(run.checkpoint('best'))}")
         raise
     run.update(status="finished")
     return Result(

@@ -174,3 +174,37 @@ def test_a_classifiers_saved_answers_score_as_in_test(trained, stripes, tmp_path
     assert mmx.eval(stripes, answers).metrics == mmx.test(trained.run).metrics
     few = write(tmp_path / "b.json", cli("predict", trained.run, stripes / "test/down/0.png", "--json").stdout)
     assert "no usable prediction for 10 images" in mistake("eval", "--data", stripes, "--predictions", few)
+
+
+def test_images_with_names_like_other_files(tmp_path):
+    root, out = write_yolo(tmp_path / "pets"), yolo_txt(tmp_path / "out")
+    for old, new in (("a", "license_plate_1"), ("b", "test")):
+        move(root, f"images/train/{old}.jpg", f"images/train/{new}.jpg")
+        move(root, f"labels/train/{old}.txt", f"labels/train/{new}.txt")
+        move(out, f"labels/{old}.txt", f"labels/{new}.txt")
+    assert mmx.eval(root, out, split="train").metrics["map"] == 1
+
+
+def test_an_entrys_file_name_wins_over_its_id(tmp_path):
+    entry = {"image_id": 1, "file_name": "b.jpg", "category_id": 2, "bbox": [0, 0, 50, 20], "score": 0.9}
+    result = mmx.eval(write_coco(tmp_path / "pets"), write(tmp_path / "r.json", json.dumps([entry])), split="train")
+    assert result.scores.per_class[1].precision == 1
+
+
+def test_ids_that_could_count_from_0_or_1(tmp_path):
+    root = write_yolo(tmp_path / "pets")
+    entry = {"image_id": "c", "category_id": 1, "bbox": [40, 20, 80, 60], "score": 0.9}
+    results = write(tmp_path / "r.json", json.dumps([entry]))
+    assert "--first-id" in mistake("eval", "--data", root, "--predictions", results, "--names", root / "data.yaml")
+    assert [mmx.eval(root, results, first_id=first).metrics["map"] for first in (0, 1)] == [1, 0]
+
+
+def test_the_split_is_the_one_that_was_predicted(tmp_path):
+    root = write_coco(tmp_path / "pets")
+    move(root, "annotations/instances_train2017.json", "annotations/instances_test2017.json")
+    move(root, "train2017", "test2017")
+    assert [mmx.eval(root, own_json(tmp_path, split)).split for split in ("train", "val")] == ["test", "val"]
+    entry = {"image_id": 1, "category_id": 2, "bbox": [40, 20, 80, 60], "score": 0.9}
+    assert "--split" in mistake(
+        "eval", "--data", root, "--predictions", write(tmp_path / "r.json", json.dumps([entry]))
+    )

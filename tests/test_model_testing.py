@@ -76,3 +76,24 @@ def test_scores_by_subfolder(trained, tmp_path):
     result = mmx.test(trained.run, data=data, show=True)
     assert [(row.name, row.images) for row in result.by_folder] == [("day", 2), ("night", 3)]
     assert "By sub-folder" in result.report.read_text()
+
+
+def test_a_named_config_doesnt_undo_what_the_run_changed(config, stripes):
+    run = mmx.train(config, data=stripes, imgsz=96, epochs=1, cfg_options={"data.rename.down": "up"})
+    assert mmx.load(run.checkpoint, config=config).preprocess.size == 96
+    tested = mmx.test(run.checkpoint, config=config, show=True)
+    assert tested.images == 11 and tested.report != mmx.test(run.run, show=True).report
+
+
+def test_other_data_that_holds_the_training_set_is_scored_on_the_rest(trained, stripes, tmp_path):
+    data = write_classes(shutil.copytree(stripes / "train", tmp_path / "more"), {"down/new": 20})
+    result = mmx.test(trained.run, data=data)
+    assert (result.split, result.images, result.seen_left_out) == ("all", 20 + trained.images, 48 - trained.images)
+
+
+def test_a_moved_checkpoint_knows_copies_while_its_training_images_are_there(trained, stripes, tmp_path):
+    data = shutil.copytree(stripes, tmp_path / "data")
+    seen = json.loads((trained.run / "split.json").read_text())["train"][-1]
+    save(ImageOps.mirror(Image.open(data / seen)), data / "test/down/copy.jpg")
+    result = mmx.test(shutil.copy(trained.checkpoint, tmp_path), data=data)
+    assert result.seen_left_out == 1 and not any("only exact" in note for note in result.notes)

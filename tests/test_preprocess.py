@@ -6,10 +6,14 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional
 
 from mmx import MmxError
-from mmx.preprocess import Preprocess, frame, preprocess
+from mmx.preprocess import Preprocess, frame, scale
 from support import scene
 
 sides = st.integers(1, 60)
+
+
+def preprocess(image, spec):
+    return scale(frame(image, spec), spec)
 
 
 def test_agrees_with_torchvision():

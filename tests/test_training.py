@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from PIL import Image, ImageOps
 import mmx
 from mmx.config.find import named_configs
 from mmx.runs import Run
-from support import TINY_CONFIG, real_data, save, snapshot, write, write_classes
+from support import ROOT, TINY_CONFIG, real_data, save, snapshot, write, write_classes
 
 
 def weights(result, name="last"):
@@ -161,3 +162,26 @@ def test_merged_and_dropped_classes(config, tmp_path):
     assert mmx.load(result.run).classes == ["across", "up"]
     other = write_classes(tmp_path.parent / "other", {"across2": 2, "junk": 1}, key="other")
     assert [row.images for row in mmx.test(result.run, data=other).scores.per_class] == [2, 0]
+
+
+def test_the_manuals_photo_config_trains_with_mixup_and_a_stock_metric(stripes, tmp_path):
+    text = re.search(r"# my_photos\.py\n(.*?)```", (ROOT / "docs/configs.md").read_text(), re.DOTALL)[1]
+    extras = {"model.train_cfg": {"augments": {"type": "Mixup", "alpha": 0.2}}, "val_evaluator": {"type": "Accuracy"}}
+    result = mmx.train(write(tmp_path / "mine.py", text), data=stripes, epochs=1, imgsz=32, cfg_options=extras)
+    (row,) = Run(result.run).history
+    assert row["accuracy/top1"] == pytest.approx(100 * row["accuracy"])
+    assert mmx.test(mmx.list_runs()[-1], split="val").metrics == result.metrics
+
+
+def test_pretrained_weights_load_or_stop_the_run(config, stripes, trained, capsys):
+    start = {"type": "Pretrained", "checkpoint": str(trained.checkpoint)}
+    with pytest.raises(mmx.MmxError, match="prefix='backbone'"):
+        mmx.train(config, data=stripes, cfg_options={"model.backbone.init_cfg": start})
+    mmx.train(config, data=stripes, epochs=1, cfg_options={"model.backbone.init_cfg": {**start, "prefix": "backbone"}})
+    assert "Loaded 12 of AConvNet's 12 tensors" in capsys.readouterr().err
+
+
+def test_a_class_spelt_two_ways(config, tmp_path):
+    data = write_classes(tmp_path, {"train/across": 2, "train/down": 2, "val/Down": 2})
+    with pytest.raises(mmx.MmxError, match="Did you mean 'down'"):
+        mmx.train(config, data=data)

@@ -7,7 +7,7 @@ import click
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 device = click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps. Default: the best that exists.")
 data_format = click.option("--data-format", metavar="NAME", help="Read the data as this format. Default: detect it.")
-split = click.option("--split", metavar="NAME", help="train, val or test. Default: test, else val, else the only one.")
+split = click.option("--split", metavar="NAME", help="train, val, test or all. Default: test, else val, else the only.")
 data_config = click.option("--config", metavar="CONFIG", help="Use this config's `data` section, such as data.merge.")
 
 

@@ -44,7 +44,29 @@ def complete(settings: Settings) -> Settings:
     for key in ("model", "preprocess", "optim_wrapper", "train_cfg"):
         if not isinstance(settings.get(key), dict):
             raise MmxError(f"it has no `{key} = dict(...)`. Start from one of `mmx configs`: _base_ = 'mmx::NAME.py'.")
+    for key, default in _DEFAULTS.items():
+        if isinstance(default, dict) and not isinstance(settings.get(key, {}), dict):
+            raise MmxError(f"{key} must be a dict, as in {key} = dict(...), not {settings[key]!r}.")
+    # OpenMMLab's schedules choose their loop this way.
+    if settings["train_cfg"].pop("by_epoch", True) is not True:
+        raise MmxError("train_cfg.by_epoch must be True: mmx counts in epochs, or in --time.")
     return _with_defaults({key: value for key, value in settings.items() if key in TOP_LEVEL_KEYS}, _DEFAULTS)
+
+
+def unused_keys(written: Settings) -> list[str]:
+    """Top-level keys that look like settings, and whose values are nowhere among those that mmx reads."""
+    read = repr([value for key, value in written.items() if key in TOP_LEVEL_KEYS])
+    return [
+        key
+        for key, value in written.items()
+        if key not in TOP_LEVEL_KEYS
+        and value
+        and (isinstance(value, dict | list) or key in ("max_epochs", "epochs", "batch_size", "lr"))
+        and not re.search(
+            rf"(?<![\w.]){re.escape(repr(value)[1:-1] if isinstance(value, dict | list) else repr(value))}(?![\w.])",
+            read,
+        )
+    ]
 
 
 def _with_defaults(values: Any, defaults: Any) -> Any:
@@ -89,6 +111,14 @@ def fit_to_request(
     for key in ("train_dataloader", "val_dataloader"):
         _whole_number(f"{key}.batch_size", settings[key]["batch_size"], 1)
     section(settings, "preprocess", Preprocess)
+    for key in ("train_dataloader", "val_dataloader"):
+        images = settings[key]["dataset"]
+        for step in images.get("pipeline") or () if isinstance(images, dict) else ():
+            if isinstance(step, dict) and re.search(r"\b(LoadImage|Normalize|Pack)", str(step.get("type"))):
+                raise MmxError(
+                    f"Remove {step['type']} from {key}.dataset.pipeline, which holds augmentation only. mmx loads, "
+                    "normalises and packs as `preprocess` says."
+                )
 
 
 def _whole_number(name: str, value: Any, least: int) -> None:

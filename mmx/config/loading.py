@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from mmx.config.find import find_config
-from mmx.config.fitting import complete
+from mmx.config.fitting import complete, unused_keys
 from mmx.config.overrides import apply_overrides
 from mmx.config.reading import Settings, read_config, run_custom_imports
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
+from mmx.messages import log, some
 
 
 def load_config(reference: PathLike, overrides: Mapping[str, Any] | None = None) -> tuple[Path, Settings]:
@@ -20,6 +21,8 @@ def load_config(reference: PathLike, overrides: Mapping[str, Any] | None = None)
         settings = {**written, **complete(written)}
     except MmxError as error:
         raise MmxError(f"{shown(path)}: {error}") from None
+    if unused := unused_keys(written):
+        log.warning(f"{shown(path)}: mmx reads none of {some(unused, 8)}. `mmx configs show` prints what it reads.")
     apply_overrides(settings, overrides or {})
     run_custom_imports(settings, path)
     return path, complete(settings)

@@ -26,6 +26,10 @@ def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
         try:
             overrides[key] = _literal(ast.parse(text.strip(), mode="eval").body)
         except (SyntaxError, ValueError, TypeError):
+            if text.strip().startswith(("[", "(", "{", "dict(")):
+                raise MmxError(
+                    f"--cfg-options {key}: can't read {text}. Quote the words in it, as in \"['2S1', 'a/b']\"."
+                ) from None
             overrides[key] = text
     return overrides
 

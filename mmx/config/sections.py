@@ -31,6 +31,8 @@ class DataSettings:
     def __post_init__(self) -> None:
         if not (isinstance(self.val_fraction, float) and 0 < self.val_fraction < 1):
             raise MmxError(f"data.val_fraction must lie between 0 and 1, not {self.val_fraction!r}.")
+        if not (isinstance(self.options, dict) and all(isinstance(own, dict) for own in self.options.values())):
+            raise MmxError("data.options must hold a dict for each format, as in dict(mstar=dict(...)).")
         if not isinstance(self.keep_leaks, int):
             raise MmxError(f"data.keep_leaks must be True or False, not {self.keep_leaks!r}.")
 

@@ -18,10 +18,12 @@ from mmx.files import PathLike, shown
 from mmx.plugins import ImageDecoder
 from mmx.plugins.manager import declared, resolve
 
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm"}
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm", ".avif"}
+# Known as images, so that they get a message rather than go missing.
+_UNREADABLE = {".heic", ".heif", ".jxl"}
 MAX_PIXELS = 175_000_000
 MAX_FILE_BYTES = 3 * 2**30
-_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION_TAG = 0x0112
 
@@ -50,7 +52,7 @@ def _plugin_decoder(suffix: str) -> ImageDecoder | None:
 
 def is_image(name: str) -> bool:
     suffix = name[name.rfind(".") :].lower()
-    return suffix in SUFFIXES or _plugin_decoder(suffix) is not None
+    return suffix in SUFFIXES or suffix in _UNREADABLE or _plugin_decoder(suffix) is not None
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -106,7 +108,7 @@ def _as_broken(path: PathLike) -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError:
-        raise BrokenImageError(path, "not in a known image format") from None
+        raise BrokenImageError(path, "not JPEG, PNG or another format that mmx reads") from None
     except Image.DecompressionBombError:
         raise BrokenImageError(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Decoders raise all kinds on damaged files.

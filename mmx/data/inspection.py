@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from mmx.data.cache import InspectionCache
-from mmx.data.fingerprints import SIDE, fingerprint
+from mmx.data.fingerprints import SIDE, fingerprint, without_letterbox
 from mmx.data.images import BrokenImageError, Geometry, decode_image, read_bytes, read_geometry
+from mmx.data.negatives import drop_unlabelled_copies
 from mmx.data.placing import place_boxes
 from mmx.data.records import Dataset, Problem, Sample
 from mmx.data.twins import Twins, find_twins
@@ -28,7 +29,7 @@ def examine(dataset: Dataset, splits: Iterable[str], others: Mapping[str, np.nda
         _inspect([(split, sample) for split, sample in dataset.samples(splits) if sample.path], dataset)
         twins = find_twins({**(others or {}), **dataset.fingerprints})
     if dataset.task == "detection":
-        _drop_unlabelled_copies(dataset, splits, twins)
+        drop_unlabelled_copies(dataset, splits, twins)
     return twins
 
 
@@ -40,11 +41,13 @@ def measure(dataset: Dataset, split: str) -> None:
     samples = [sample for sample in dataset.splits[split] if sample.path]
     with collection_paused():
         headers = (map_in_processes if len(samples) > 5 * _MANY else map)(_header, [sample.path for sample in samples])
+        found = []
         for sample, header in zip(samples, headers, strict=True):
             if isinstance(header, str):
                 dataset.problems.append(Problem("broken_image", sample.path, header, True, split))
             else:
-                _place(dataset, split, sample, header)
+                found.append((split, sample, header))
+        dataset.problems += place_boxes(found)
 
 
 def _inspect(work: list[tuple[str, Sample]], dataset: Dataset) -> None:
@@ -53,9 +56,8 @@ def _inspect(work: list[tuple[str, Sample]], dataset: Dataset) -> None:
     rows = cache.rows
     unknown = np.flatnonzero(rows["digest"][positions] == b"").tolist()
     with progress("Checking images") as advance:
-        findings = (map_in_processes if len(unknown) > _MANY else map_ahead)(
-            _decode, [work[i][1].path for i in unknown]
-        )
+        paths = [work[index][1].path for index in unknown]
+        findings = (map_in_processes if len(paths) > _MANY else map_ahead)(_decode, paths)
         for done, (index, finding) in enumerate(zip(unknown, findings, strict=True)):
             split, sample = work[index]
             if isinstance(finding, str):
@@ -68,11 +70,13 @@ def _inspect(work: list[tuple[str, Sample]], dataset: Dataset) -> None:
         cache.save()
     prints = rows["fingerprint"]
     known = zip(work, positions, rows["digest"][positions].tolist(), rows["geometry"][positions].tolist(), strict=True)
+    found = []
     for (split, sample), position, digest, geometry in known:
         if digest:
             sample.digest = digest.decode()
             dataset.fingerprints[sample.digest] = prints[position]
-            _place(dataset, split, sample, Geometry(*geometry))
+            found.append((split, sample, Geometry(*geometry)))
+    dataset.problems += place_boxes(found)
 
 
 def _decode(path: str) -> tuple[str, Geometry, np.ndarray] | str:
@@ -82,7 +86,7 @@ def _decode(path: str) -> tuple[str, Geometry, np.ndarray] | str:
         pixels, geometry = decode_image(content, path, least_side=3 * SIDE)
     except BrokenImageError as error:
         return error.cause
-    return hashlib.sha256(content).hexdigest()[:16], geometry, fingerprint(pixels)
+    return hashlib.sha256(content).hexdigest()[:16], geometry, fingerprint(without_letterbox(pixels))
 
 
 def _header(path: str) -> Geometry | str:
@@ -90,26 +94,6 @@ def _header(path: str) -> Geometry | str:
         return read_geometry(path)
     except BrokenImageError as error:
         return error.cause
-
-
-def _place(dataset: Dataset, split: str, sample: Sample, geometry: Geometry) -> None:
-    if problem := place_boxes(sample, geometry, split):
-        dataset.problems.append(problem)
-
-
-def _drop_unlabelled_copies(dataset: Dataset, splits: list[str], twins: Twins) -> None:
-    """As a negative, such a copy would teach that the labelled objects are background."""
-    labelled = {sample.digest: sample for _, sample in dataset.samples(splits) if sample.label_file}
-    for split in splits:
-        kept = []
-        for sample in dataset.splits[split]:
-            originals = [] if sample.label_file else sorted(labelled.keys() & twins.get(sample.digest, ()))
-            if originals:
-                message = f"dropped: it has no labels, and is a copy of {labelled[originals[0]].name}, which has."
-                dataset.problems.append(Problem("unlabelled_copy", sample.path, message, split=split))
-            else:
-                kept.append(sample)
-        dataset.splits[split] = kept
 
 
 def data_fingerprint(dataset: Dataset) -> str:

@@ -67,6 +67,9 @@ def _labels(sample: Sample) -> tuple[int, ...]:
 
 
 def _differ(first: Sample, second: Sample) -> bool:
+    # A fixed camera's empty frame can pass for a copy of one with a small object.
+    if first.digest != second.digest and bool(first.boxes) != bool(second.boxes):
+        return False
     if _labels(first) != _labels(second):
         return True
     # A copy that isn't exact may be flipped or resized, and its boxes with it.

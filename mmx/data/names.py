@@ -38,6 +38,12 @@ def split_named(name: str) -> str | None:
     return named.pop() if len(named) == 1 else None
 
 
+def split_of_list(name: str) -> str | None:
+    """The split whose images a text file lists: valid.txt, train2007.txt, autosplit_val.txt. Or "trainval"."""
+    word = re.sub(r"^autosplit_|(_list)?[_\d]*$", "", stem_of(name).lower())
+    return word if word == "trainval" else SPLIT_WORDS.get(word)
+
+
 def folder_of(name: str) -> str:
     return name.rpartition("/")[0]
 
@@ -143,8 +149,10 @@ class NameIndex:
                     self._groups[(*key, place[-len(key)])].append(index)
 
     def _choose(self, candidates: list[int], reference: str, where: str, prefer: Callable[[int], Any]) -> int:
-        top = max(map(prefer, candidates))
-        first, *others = sorted((i for i in candidates if prefer(i) == top), key=lambda i: self.names[i].count("/"))
+        parts = set(place_of(folder_of(reference.replace("\\", "/"))))
+        ranks = {i: (prefer(i), len(parts.intersection(place_of(folder_of(self.names[i]))))) for i in candidates}
+        top = max(ranks.values())
+        first, *others = sorted((i for i in candidates if ranks[i] == top), key=lambda i: self.names[i].count("/"))
         # A bare name means the file in the outer folder, not its namesakes further in.
         outer = os.path.join(folder_of(self.names[first]), "")
         for name in (self.names[index] for index in others):

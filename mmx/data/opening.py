@@ -49,7 +49,7 @@ def open_dataset(
 
     `options` holds each format's own options under the format's name. Labels outside `splits` may be left unread.
     """
-    given = os.fspath(path)
+    given = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
     simulated = given.startswith(DEMO_PREFIX)
     place = _demo_folder(given.removeprefix(DEMO_PREFIX)) if simulated else existing(given, "data")
     source = Source(place, splits)
@@ -71,7 +71,7 @@ def open_dataset(
         report_problems(problem for problem in dataset.problems if problem.fatal)
         raise MmxError(f"{shown(place)} holds no labelled images in the format '{chosen.name}'.")
     if dataset.task == "detection":
-        for split, samples in dataset.splits.items():
+        for split, samples in list(dataset.splits.items()):
             for sample, inner in zip(samples, inner_places([sample.name for sample in samples]), strict=True):
                 sample.subfolder = inner[0] if inner else ""
             if source.needs(split):
@@ -114,11 +114,20 @@ def existing(given: PathLike, what: str) -> Path:
 
 def _require_labels(dataset: Dataset, split: str) -> None:
     samples = dataset.splits[split]
-    if not any(sample.boxes for sample in samples) and not any(p.fatal and p.split == split for p in dataset.problems):
-        where = samples[0].label_file or os.path.dirname(samples[0].path)
-        name = "the data" if split == UNSPLIT else f"the {split} split"
-        message = f"no image of {name} has labels. Check that its label files are there, and named like the images."
-        dataset.problems.append(Problem("no_labels", where, message, True, split))
+    where = samples[0].label_file or os.path.dirname(samples[0].path)
+    name = "the data" if split == UNSPLIT else f"the {split} split"
+    if any(sample.boxes for sample in samples):
+        if all(not sample.relative and box.x2 <= 1.5 >= box.y2 for sample in samples for box in sample.boxes):
+            message = f"the boxes of {name} are fractions of the image, and this format has them in pixels."
+            dataset.problems.append(Problem("bad_box", where, message, True, split))
+    elif not any(problem.fatal and problem.split == split for problem in dataset.problems):
+        # Challenges withhold their test labels.
+        if withheld := split == "test" and len(dataset.splits) > 1:
+            del dataset.splits[split]
+        fix = "It is left out." if withheld else "Check that its label files are there, and named like the images."
+        dataset.problems.append(
+            Problem("no_labels", where, f"no image of {name} has labels. {fix}", not withheld, split)
+        )
 
 
 def _detect(source: Source) -> DataFormat:

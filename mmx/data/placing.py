@@ -6,10 +6,26 @@ from mmx.data.images import Geometry
 from mmx.data.records import Box, Problem, Sample
 
 # How far a box may stick out, as a share of the image's side, before the labels are in doubt.
-_OVERHANG = 0.05
+OVERHANG = 0.05
 
 
-def place_boxes(sample: Sample, geometry: Geometry, split: str) -> Problem | None:
+def place_boxes(found: Sequence[tuple[str, Sample, Geometry]]) -> list[Problem]:
+    """From (split, sample, its image's geometry)."""
+    # One box in a corner says nothing. Many images whose boxes all keep to a smaller size were enlarged.
+    enlarged = [
+        (split, sample, _fit(sample.boxes, *sample.size))
+        for split, sample, (width, height, _) in found
+        if sample.boxes and sample.size and width > 1.2 * sample.size[0] and height > 1.2 * sample.size[1]
+    ]
+    problems = [problem for split, sample, geometry in found if (problem := _place(sample, geometry, split))]
+    if len(enlarged) >= 5 and all(fits for *_, fits in enlarged):
+        split, sample, _ = enlarged[0]
+        message = f"{sample.name} and {len(enlarged) - 1:,} more were enlarged after labelling. Restore their size."
+        problems.append(Problem("wrong_size", sample.label_file, message, True, split))
+    return problems
+
+
+def _place(sample: Sample, geometry: Geometry, split: str) -> Problem | None:
     """The file's real size wins over the annotation's. Labels are for the upright image unless their size says not."""
     width, height, orientation = geometry
     declared, sample.size = sample.size, (width, height)
@@ -40,7 +56,8 @@ def place_boxes(sample: Sample, geometry: Geometry, split: str) -> Problem | Non
 
 
 def _fit(boxes: Sequence[Box], width: int, height: int) -> bool:
-    return all(box.x2 <= width * (1 + _OVERHANG) and box.y2 <= height * (1 + _OVERHANG) for box in boxes)
+    x, y = width * OVERHANG, height * OVERHANG
+    return all(-x <= box.x1 and box.x2 <= width + x and -y <= box.y1 and box.y2 <= height + y for box in boxes)
 
 
 def _turned(box: Box, geometry: Geometry) -> Box:

@@ -11,7 +11,7 @@ import numpy as np
 from mmx.data.annotations import AnnotationFile
 from mmx.data.classes import ClassChanges, changed_classes
 from mmx.data.names import NameIndex, class_name
-from mmx.data.records import Dataset, Predictions, Sample
+from mmx.data.records import ClassIds, Dataset, Predictions, Sample
 from mmx.data.source import Source
 from mmx.errors import MmxError, did_you_mean
 from mmx.files import shown
@@ -21,14 +21,14 @@ from mmx.plugins import DataFormat
 from mmx.plugins.manager import declared, resolve
 
 
-def read_predictions(path: Path, dataset: Dataset, split: str, names: Path | None) -> Predictions:
+def read_predictions(path: Path, dataset: Dataset, split: str, ids: ClassIds) -> Predictions:
     source = Source(path)
     with collection_paused():
         found = {"mmx": _read_own(source)}
         if found["mmx"] is None and dataset.task == "detection":
             for name, item in declared(DataFormat).items():
                 if read := getattr(resolve(item), "read_predictions", None):
-                    found[name] = read(source, dataset, split, names)
+                    found[name] = read(source, dataset, split, ids)
     fitting = {name: predictions for name, predictions in found.items() if predictions}
     if len(fitting) > 1:
         raise MmxError(
@@ -81,7 +81,7 @@ def align(
 ) -> tuple[Predictions, list[str]]:
     """The predictions for the split's samples, labelled with its classes and then any others; and what to note."""
     samples, notes = dataset.splits[split], []
-    places = _find_images(predictions.images, dataset, split, where)
+    places = find_images(predictions.images, dataset, split, where)
     if strangers := [str(name) for name, place in zip(predictions.images, places, strict=True) if place < 0]:
         if len(strangers) == len(places):
             raise MmxError(
@@ -114,7 +114,7 @@ def align(
     return aligned, notes
 
 
-def _find_images(images: Sequence[Sample | str], dataset: Dataset, split: str, where: str) -> np.ndarray:
+def find_images(images: Sequence[Sample | str], dataset: Dataset, split: str, where: str) -> np.ndarray:
     """Each image's index in the split, or -1. The other splits take part, so that train/1.jpg isn't val/1.jpg."""
     scored = dataset.splits[split]
     places: dict[int | str, int] = {id(sample): index for index, sample in enumerate(scored)}

@@ -1,5 +1,6 @@
 """Makes a data set fit to train on: readable, with a validation split, and with no leak."""
 
+import re
 from dataclasses import dataclass, field
 
 from mmx.config.sections import DataSettings
@@ -27,6 +28,7 @@ def prepare_for_training(dataset: Dataset, settings: DataSettings) -> Preparatio
         raise MmxError(f"{dataset.title} has no training images, only: {', '.join(dataset.splits)}.")
     if len(dataset.classes) < 2:
         raise MmxError(f"{dataset.title} has one class, {dataset.classes[0]}. A classifier needs two or more.")
+    _refuse_misspelt_classes(dataset)
     twins = examine(dataset, dataset.splits)
     report_problems([*dataset.problems, *find_conflicts(dataset, twins)])
 
@@ -56,6 +58,18 @@ def prepare_for_training(dataset: Dataset, settings: DataSettings) -> Preparatio
     elif leaked := partition_copies(dataset.splits["val"], trained, twins)[1]:
         prepared.notes.append(f"The model was trained on copies of {len(leaked):,} of these images, which flatters it.")
     return prepared
+
+
+def _refuse_misspelt_classes(dataset: Dataset) -> None:
+    """A class may well be missing from training, but not under the name of another."""
+    trained = {dataset.classes[sample.label] for sample in dataset.splits["train"]}
+    by_letters = {re.sub(r"[\s_-]", "", name.casefold()): name for name in trained}
+    for name in sorted(set(dataset.classes) - trained):
+        if other := by_letters.get(re.sub(r"[\s_-]", "", name.casefold())):
+            raise MmxError(
+                f"The class '{name}' has no training images. Did you mean '{other}'? Rename its folder, or join the "
+                "two with data.merge."
+            )
 
 
 def _leave_out_leaks(dataset: Dataset, twins: Twins, prepared: Preparation) -> None:

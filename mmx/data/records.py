@@ -88,6 +88,8 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)
     task: Literal["classification", "detection"] = "classification"
     numbering: dict[str, dict[str, str]] = field(default_factory=dict)
+    # What a format wants to know again when it reads predictions.
+    details: dict[str, Any] = field(default_factory=dict)
     # Set by the host.
     source: str = ""
     folders: list[Path] = field(default_factory=list)
@@ -115,6 +117,13 @@ class Dataset:
         """Raise the first fatal problem of these splits. Otherwise warn of the first of each kind."""
         wanted = {None, *splits}
         report_problems(problem for problem in self.problems if problem.split in wanted)
+
+
+class ClassIds(NamedTuple):
+    """What the user says of a prediction file's class ids: the file that names them, and what they count from."""
+
+    names: str = ""
+    first: int | None = None
 
 
 @dataclass

@@ -25,23 +25,23 @@ class Source:
     def __init__(self, path: Path, splits: Collection[str] | None = None) -> None:
         self.root, self.named = (path, "") if path.is_dir() else (path.parent, path.name)
         self.listed = [self.root]
+        self._included = {self.root}
         self._splits = splits
         self._prefix = os.path.join(self.root, "")
 
     @cached_property
-    def _listing(self) -> tuple[list[str], list[str]]:
-        files: list[str] = []
-        folders: list[str] = []
-        self._walk("", {os.path.realpath(self.root)}, files, folders)
-        return sorted(files), sorted(folders)
+    def _found(self) -> tuple[list[str], list[str]]:
+        found: tuple[list[str], list[str]] = [], []
+        self._walk("", {os.path.realpath(self.root)}, *found)
+        return found
 
-    @property
+    @cached_property
     def files(self) -> list[str]:
-        return self._listing[0]
+        return sorted(dict.fromkeys(self._found[0]))
 
-    @property
+    @cached_property
     def folders(self) -> list[str]:
-        return self._listing[1]
+        return sorted(dict.fromkeys(self._found[1]))
 
     @cached_property
     def _by_suffix(self) -> dict[str, list[str]]:
@@ -67,12 +67,11 @@ class Source:
 
     def include(self, folder: Path) -> None:
         """List a folder outside `root` as well. Its files' names start with "../"."""
-        if folder.is_dir() and not any(folder.is_relative_to(listed) for listed in self.listed):
+        if folder.is_dir() and self._included.isdisjoint((folder, *folder.parents)):
+            self._included.add(folder)
             self.listed.append(folder)
-            self._walk(f"{self.name(folder)}/", {os.path.realpath(folder)}, *self._listing)
-            for names in self._listing:
-                names[:] = sorted(set(names))
-            for derived in ("images", "_by_suffix"):
+            self._walk(f"{self.name(folder)}/", {os.path.realpath(folder)}, *self._found)
+            for derived in ("files", "folders", "images", "_by_suffix"):
                 vars(self).pop(derived, None)
 
     def name(self, path: Path) -> str:

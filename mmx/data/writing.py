@@ -46,10 +46,15 @@ def copy_image(sample: Sample, target: Path) -> None:
         shutil.copyfile(sample.path, target)
 
 
+def _below_class(sample: Sample) -> list[str]:
+    parts = sample.name.split("/")[:-1]
+    return parts[len(parts) - 1 - parts[::-1].index(sample.subfolder) :] if sample.subfolder in parts else []
+
+
 def _renamed(dataset: Dataset, split: str) -> list[Sample]:
     samples = dataset.splits[split]
     if dataset.task == "classification":
-        places = [[sample.subfolder] * bool(sample.subfolder) for sample in samples]
+        places = [_below_class(sample) for sample in samples]
     else:
         # An old split's folder would contradict the new one.
         inner = inner_places([sample.name for sample in samples])

@@ -6,6 +6,7 @@ from typing import Any
 
 import mmengine.registry
 from mmengine.registry import Registry
+from mmpretrain.registry import BATCH_AUGMENTS
 
 from mmx.errors import MmxError, did_you_mean
 from mmx.messages import log
@@ -56,6 +57,8 @@ def registered_as(name: str, roots: tuple[str, ...] = tuple(_ROOTS)) -> list[Any
         raise MmxError(failure)
     scope, _, plain = name.rpartition(".")
     registries = [registry for root in roots for registry in _with_scopes(_ROOTS[root])]
+    # Mixup and CutMix have a registry of their own, with no root.
+    registries += [BATCH_AUGMENTS] * ("MODELS" in roots)
     found = [item.module_dict[plain] for item in registries if plain in item.module_dict and scope in ("", item.scope)]
     if not found:
         hint = did_you_mean(plain, (known for registry in registries for known in registry.module_dict))

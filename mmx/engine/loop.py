@@ -91,8 +91,8 @@ class ProgressLoop(EpochBasedTrainLoop):
         self.last_loss = outputs["loss"].item()
         if not math.isfinite(self.last_loss):
             raise MmxError(
-                f"The loss became {self.last_loss} in epoch {self._epoch + 1}, so training stopped; checkpoints saved "
-                "before that are kept. Lower optim_wrapper.optimizer.lr."
+                f"The loss became {self.last_loss} in epoch {self._epoch + 1}, so training stopped. "
+                "Lower optim_wrapper.optimizer.lr."
             )
         self.images_seen += len(data_batch["inputs"])
         self._update_progress()

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 import torch
-from mmengine.registry import DATA_SAMPLERS, DATASETS
+from mmengine.registry import DATA_SAMPLERS, DATASETS, DefaultScope
 from torch.utils.data import DataLoader
 
 from mmx.config.reading import Settings
@@ -15,12 +15,14 @@ from mmx.engine.device import has_fast_bfloat16, use_fast_layout
 from mmx.engine.recording import RunRecorder
 from mmx.engine.sampler import SeededBatches
 from mmx.engine.seeding import seed_everything
+from mmx.engine.validation import for_validation
 from mmx.errors import MmxError, describe
 from mmx.messages import log, progress
 from mmx.metrics.classification import ClassificationScores
 from mmx.openmmlab.amp import BFloat16OptimWrapper
 from mmx.openmmlab.logs import close_logger
 from mmx.openmmlab.runner import QuietRunner
+from mmx.openmmlab.weights import reporting_loaded_weights
 from mmx.preprocess import Preprocess
 from mmx.runs import Run
 
@@ -67,10 +69,11 @@ class Trainer:
         for loader in self.loaders.values():
             batch = loader.dataset.__getitems__([(0, 0)])  # type: ignore[attr-defined]
             try:
-                self.model(**self.model.data_preprocessor(batch, False), mode="loss")  # type: ignore[operator]
+                self.model(**for_validation(self.model, batch), mode="loss")
             except Exception as error:
                 shape = " x ".join(map(str, batch["inputs"].shape[1:]))
-                raise MmxError(f"The model can't take inputs of {shape}: {describe(error)}") from error
+                hint = ". Give the backbone an in_channels." * ("channels" in str(error))
+                raise MmxError(f"The model can't take inputs of {shape}: {describe(error)}{hint}") from error
 
     def train(self, run: Run, card: dict[str, Any], started: float) -> ClassificationScores:
         """Returns the best checkpoint's validation scores. `started` is when the command began."""
@@ -95,7 +98,8 @@ class Trainer:
                 )
             runner.started = started
             try:
-                runner.train()
+                with DefaultScope.overwrite_default_scope(settings["default_scope"]), reporting_loaded_weights():
+                    runner.train()
             except Exception as error:
                 runner.logger.exception("Training failed")
                 if recorder.losses or recorder.rows or isinstance(error, MmxError | OSError):

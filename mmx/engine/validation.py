@@ -9,6 +9,15 @@ from mmengine.runner import ValLoop
 from mmx.metrics.classification import ClassificationScores, score_classification
 
 
+def for_validation(model: Any, batch: dict[str, Any]) -> dict[str, Any]:
+    data = model.data_preprocessor(batch, False)
+    for sample in data["data_samples"]:
+        # A model with Mixup gets its labels one-hot, in integers that no loss takes until they are mixed.
+        if "gt_score" in sample:
+            sample.gt_score = sample.gt_score.float()
+    return data
+
+
 class ValidationLoop(ValLoop):
     """Metrics named in `val_evaluator` are computed as well."""
 
@@ -27,7 +36,7 @@ class ValidationLoop(ValLoop):
         labels = []
         for index, batch in enumerate(self.dataloader):
             runner.call_hook("before_val_iter", batch_idx=index, data_batch=batch)
-            data = model.data_preprocessor(batch, False)
+            data = for_validation(model, batch)
             features = model.extract_feat(data["inputs"])
             loss, _ = model.parse_losses(model.head.loss(features, data["data_samples"]))
             outputs = model.head.predict(features, data["data_samples"])

@@ -36,7 +36,7 @@ class DataFormat(Declaration):
     - `fits(source: Source) -> bool`, a quick look at the file names;
     - `read(source: Source, **options) -> Dataset`;
     - `write(dataset: Dataset, folder: Path) -> None`, for the tasks in the module's `TASKS`;
-    - `read_predictions(source: Source, dataset: Dataset, split: str, names: Path | None) -> Predictions | None`,
+    - `read_predictions(source: Source, dataset: Dataset, split: str, ids: ClassIds) -> Predictions | None`,
       with None for files of another format.
 
     A `fallback` format is tried only where no other fits.

@@ -44,8 +44,12 @@ def write_report(
     samples: Sequence[Sample],
     probabilities: np.ndarray,
     show_dir: Path | None,
+    variant: str,
 ) -> None:
-    """Write beside the checkpoint, or into `show_dir`, and note the paths in `result`."""
+    """Write beside the checkpoint, or into `show_dir`, and note the paths in `result`.
+
+    `variant` is any text that stands for unusual options.
+    """
     answers = [
         Answer(sample, model.classes[sample.label], model.classes[row.argmax()], float(row.max()))
         for sample, row in zip(samples, probabilities, strict=True)
@@ -55,6 +59,7 @@ def write_report(
     folder = (show_dir or model.path.parent).absolute()
     dataset.refuse_writing(folder, "Give a --show-dir outside it.")
     suffix = _suffix(result, model, dataset, in_run=not show_dir and model.run is not None)
+    suffix += f"-{_short_hash(variant)}" if variant else ""
     result.report, result.drawn = folder / f"report{suffix}.html", folder / f"drawn{suffix}"
     brighten = model.preprocess.depth == "peak"
     _draw(answers if show_dir else mistakes[:MISTAKES_DRAWN] + _some_right(answers), result, brighten)
@@ -89,12 +94,14 @@ def _suffix(result: Result, model: Model, dataset: Dataset, in_run: bool) -> str
     parts = [
         model.path.stem if model.path.stem != "best" else "",
         "" if in_run else model.card["id"][:6],
-        ""
-        if own_data
-        else f"{dataset.folders[0].name}-{hashlib.sha256(ascii(dataset.source).encode()).hexdigest()[:4]}",
+        "" if own_data else f"{dataset.folders[0].name}-{_short_hash(dataset.source)}",
         "" if own_data and result.split == usual_split else result.split,
     ]
     return "".join(f"-{part}" for part in parts if part)
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:4]
 
 
 def _some_right(answers: Sequence[Answer]) -> list[Answer]:

@@ -1,6 +1,7 @@
 """Files that give class ids their names: data.yaml, classes.txt, obj.names, and COCO's categories."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
@@ -54,8 +55,7 @@ def read_names(path: str) -> Numbering:
     if path.lower().endswith(".json"):
         return category_names(file.json(), file)
     if not path.lower().endswith(YAML_SUFFIXES):
-        names = filter(None, map(class_name, file.lines(MAX_LABEL_BYTES)))
-        return {str(index): name for index, name in enumerate(names)}
+        return numbered(filter(None, map(class_name, file.lines(MAX_LABEL_BYTES))))
     listed = read_yaml(file).get("names")
     pairs = list(listed.items() if isinstance(listed, dict) else enumerate(listed) if isinstance(listed, list) else ())
     if not pairs or not all(id_text(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs):
@@ -77,6 +77,10 @@ def category_names(document: Any, file: AnnotationFile) -> Numbering:
         if not name or names.setdefault(key, name) != name:
             raise file.error(f"the category id {key} must have one name.", file.line_of(b'"categories"', 0))
     return _in_order(names)
+
+
+def numbered(names: Iterable[str], first: int = 0) -> Numbering:
+    return {str(key): name for key, name in enumerate(names, first)}
 
 
 def _in_order(names: Numbering) -> Numbering:

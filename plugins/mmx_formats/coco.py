@@ -31,18 +31,24 @@ def _annotation_files(source: Source) -> list[str]:
     names = source.offered(".json")
     if source.named:
         return names
-    found, cut_short = [], []
-    for name in sorted(names, key=lambda name: name.count("/"))[:_SNIFFED]:
+    names.sort(key=lambda name: name.count("/"))
+    found: list[str] = []
+    scored, cut_short = set(), []
+    for position, name in enumerate(names):
+        if position == _SNIFFED and not found:
+            break
         with open(source.path(name), "rb") as file:
             head = file.read(2**18).replace(b"\0", b"")
-        # Lists of predictions start with "[", and labels have no scores.
+        # Lists of predictions start with "[".
         if re.match(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', head, re.DOTALL):
-            found.append((name, b'"score"' in head))
+            found.append(name)
+            scored.update([name] * (b'"score"' in head))
         elif _split_of(name) != UNSPLIT and len(head) < 2**18 and not head.rstrip().endswith((b"}", b"]")):
             cut_short.append(name)
-    labels = [name for name, scored in found if not scored] or [name for name, _ in found]
-    # The challenge's folder also holds captions and keypoints.
-    labels = [name for name in labels if stem_of(name).startswith("instances")] or labels
+    # Where a split has several: predictions have scores, and the challenge's folder also holds captions and keypoints.
+    ranks = {name: (stem_of(name).startswith("instances"), name not in scored) for name in found}
+    best = {_split_of(name): ranks[name] for name in sorted(found, key=ranks.__getitem__)}
+    labels = [name for name in found if ranks[name] == best[_split_of(name)]]
     # Skipped, a failed export would make its split vanish.
     return labels and labels + cut_short
 
@@ -56,12 +62,14 @@ def read(source: Source) -> Dataset:
     for name in _annotation_files(source):
         files[_split_of(name)].append(name)
     dataset = Dataset([], {}, task="detection")
-    if UNSPLIT in files and "train" in files:
+    if UNSPLIT in files and ("train" in files or len(files) > 2):
         for name in files.pop(UNSPLIT):
             AnnotationFile(source.path(name), dataset.problems).note("left_out", "left out: its name gives no split.")
     elif UNSPLIT in files and len(files) > 1:
         files["train"] = files.pop(UNSPLIT)
     classes: dict[str, int] = {}
+    # By the number of images, which grows as folders nearby are included.
+    indexes: dict[int, NameIndex] = {}
     for split in filter(source.needs, sorted(files, key=lambda split: split != "train")):
         owners: dict[str, str] = {}
         for name in files[split]:
@@ -71,7 +79,7 @@ def read(source: Source) -> Dataset:
             except ProblemError as error:
                 dataset.problems.append(error.problem)
                 continue
-            _find_images(source, name, split, samples)
+            _find_images(source, name, split, samples, indexes)
             for sample in samples:
                 if (other := owners.setdefault(sample.name, name)) != name:
                     raise MmxError(f"{shown(file.path)} and {other} both label {sample.name}. Name one as the data.")
@@ -156,7 +164,7 @@ def _box(entry: dict[str, Any], label: int) -> Box:
     return Box(label, *corners, entry.get("iscrowd") in (1, "1"), difficult in (1, "1"), area if area > 0 else None)
 
 
-def _find_images(source: Source, name: str, split: str, samples: list[Sample]) -> None:
+def _find_images(source: Source, name: str, split: str, samples: list[Sample], indexes: dict[int, NameIndex]) -> None:
     if not samples:
         return
     # The user may have named annotations/ or a file in it.
@@ -175,7 +183,10 @@ def _find_images(source: Source, name: str, split: str, samples: list[Sample]) -
         named_after = stem_of(name).rpartition("_")[2] in folder.split("/")
         return named_after, split_of_folder(folder) == split, images[index].startswith(home), is_for_images(folder)
 
-    found = NameIndex(images).match([sample.name for sample in samples], shown(source.path(name)), prefer)
+    index_of = indexes.get(len(images)) or indexes.setdefault(len(images), NameIndex(images))
+    # Its own folder in front, for data sets with a file in each of many folders.
+    references = [f"{home * ('/' not in sample.name)}{sample.name}" for sample in samples]
+    found = index_of.match(references, shown(source.path(name)), prefer)
     matched = [None if index is None else split_of_folder(folder_of(images[index])) for index in found]
     # Where the split has a folder of its own, a namesake in another split's folder is another image.
     has_own_folder = split in matched
@@ -191,7 +202,8 @@ def write(dataset: Dataset, folder: Path) -> None:
     category_ids = _ids(keys, len(dataset.classes))
     categories = [{"id": key, "name": name} for key, name in zip(category_ids, dataset.classes, strict=True)]
     for split, samples in dataset.splits.items():
-        images, annotations = [], []  # type: ignore[var-annotated]
+        images = []
+        annotations: list[dict[str, Any]] = []
         for key, sample in zip(_ids([sample.key for sample in samples], len(samples)), samples, strict=True):
             copy_image(sample, folder / "images" / split / sample.name)
             width, height = sample.size or (0, 0)

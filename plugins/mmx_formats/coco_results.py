@@ -1,20 +1,19 @@
 """Predictions as COCO results: a list of scored boxes, or a whole COCO file whose annotations have scores."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mmx import MmxError
-from mmx.data import AnnotationFile, Dataset, Predictions, Sample, Source
+from mmx.data import AnnotationFile, ClassIds, Dataset, Predictions, Sample, Source
 from mmx.data.names import stem_of
 from mmx.files import shown
-from mmx_formats.class_names import Numbering, category_names, described, id_text, read_names
+from mmx_formats.class_names import category_names, described, id_text, numbered, read_names
 
 _ENTRY = rb'"image_id"\s*:'
 
 
-def read_predictions(source: Source, dataset: Dataset, split: str, names: Path | None) -> Predictions | None:
+def read_predictions(source: Source, dataset: Dataset, split: str, ids: ClassIds) -> Predictions | None:
     files = source.offered(".json")
     if not files:
         return None
@@ -40,22 +39,26 @@ def read_predictions(source: Source, dataset: Dataset, split: str, names: Path |
     boxes[:, 2:] += boxes[:, :2]
 
     keys = list(map(id_text, category_ids))
-    assumption = ""
-    if names:
-        numbering = read_names(str(names))
-    elif whole.get("categories"):
-        numbering = category_names(whole, file)
-    elif dataset.format == "coco":
-        numbering = dataset.numbering[split]
+    if whole.get("categories") and not ids.names:
+        numbering, positional = category_names(whole, file), False
+    elif ids.names:
+        numbering = read_names(ids.names)
+        positional = not ids.names.lower().endswith(".json") and numbering == numbered(numbering.values())
     else:
-        numbering = _counted_from_0_or_1(list(dataset.numbering[split].values()) or dataset.classes, keys, file)
-        assumption = described(numbering) if len(numbering) > 1 else ""
+        numbering, positional = dataset.numbering[split] or numbered(dataset.classes), dataset.format != "coco"
+    if positional or ids.first is not None:
+        numbering = numbered(
+            numbering.values(), _first_id(keys, len(numbering), file) if ids.first is None else ids.first
+        )
+    assumption = described(numbering) if positional and not ids.names and len(numbering) > 1 else ""
     for index, key in enumerate(keys):
         if key not in numbering:
             message = f"the category_id {key} has no name ({described(numbering)}). Give the model's with --names."
             raise file.error(message, file.line_of(_ENTRY, int(np.argmax(label == index))))
-    images = _images(image_ids, whole.get("images"), dataset.splits[split])
-    classes, own_names = [numbering[key] for key in keys], bool(names or whole.get("categories"))
+    # Ultralytics names the file in each entry.
+    named = [{"id": entry["image_id"], "file_name": entry["file_name"]} for entry in entries if "file_name" in entry]
+    images = _images(image_ids, whole.get("images") or named, dataset.splits[split])
+    classes, own_names = [numbering[key] for key in keys], bool(ids.names or whole.get("categories"))
     return Predictions(images, classes, image, label, score, boxes, own_names=own_names, assumption=assumption)
 
 
@@ -73,10 +76,10 @@ def _is_result(entry: Any) -> bool:
         return False
 
 
-def _counted_from_0_or_1(classes: list[str], keys: list[str], file: AnnotationFile) -> Numbering:
-    if keys and "0" not in keys and str(len(classes)) not in keys:
-        raise file.error("its category ids could count from 0 or from 1. Give the names by id with --names FILE.")
-    return {str(key): name for key, name in enumerate(classes, 0 if "0" in keys else 1)}
+def _first_id(keys: list[str], classes: int, file: AnnotationFile) -> int:
+    if keys and "0" not in keys and str(classes) not in keys:
+        raise file.error("its category ids could count from 0 or from 1. Say which with --first-id.")
+    return 0 if "0" in keys else 1
 
 
 def _images(ids: list[Any], listed: Any, samples: list[Sample]) -> list[Sample | str]:

@@ -1,16 +1,17 @@
-"""Class folders: `<class>/…`, `<split>/<class>/…`, or FUSAR-Ship's `raw/<class>/…`."""
+"""Class folders: `<class>/…`, `<split>/<class>/…`, `<class>/<split>/…`, or FUSAR-Ship's `raw/<class>/…`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mmx import MmxError
 from mmx.data import UNSPLIT, Dataset, Problem, Sample, Source, split_named
-from mmx.data.names import class_name, folder_of
+from mmx.data.names import IMAGE_WORDS, SPLIT_WORDS, class_name, folder_of
 from mmx.data.writing import copy_image
 from mmx.files import shown
 from mmx.messages import count
 
 TASKS = ("classification",)
+_KNOWN = "mmx reads YOLO txt, Pascal VOC, COCO JSON and class folders."
 
 
 @dataclass
@@ -51,7 +52,11 @@ def read(source: Source) -> Dataset:
     leave_out(top, top.loose, "outside any class folder")
 
     parents = [(split, _unwrapped(folder)) for name, folder in top.children.items() if (split := split_named(name))]
-    if not any(folder.filled for _, folder in parents):
+    if top.filled and all(_only_splits(child) for child in top.filled) and not parents:
+        parents = _turned_inside_out(top)
+    elif _only_splits(top) and len(top.filled) > 1 and not any(folder.filled for _, folder in parents):
+        raise MmxError(f"{shown(source.path(top.name))} has split folders, but no classes and no labels. {_KNOWN}")
+    elif not any(folder.filled for _, folder in parents):
         # No split folders, though a class may well be called "train".
         parents = [(UNSPLIT, top)]
     else:
@@ -64,12 +69,17 @@ def read(source: Source) -> Dataset:
         for other in others:
             leave_out(other, other.images, "in a folder that is not named train, val or test")
         for _, folder in parents:
+            if not folder.images:
+                problems.append(Problem("missing_split", source.path(folder.name), "this split has no images."))
             leave_out(folder, folder.loose, "outside any class folder")
 
     found = [(split, class_name(name), child) for split, parent in parents for name, child in parent.children.items()]
     classes = sorted({name for _, name, child in found if child.images})
     dataset = Dataset(classes, {split: [] for split in ("train", "val", "test", UNSPLIT)}, problems)
     for split, name, child in found:
+        if name.lower() in IMAGE_WORDS:
+            message = f"is no class: these images have no labels that mmx reads. {_KNOWN}"
+            problems.append(Problem("no_labels", source.path(child.name), message, fatal=True, split=split))
         if child.images:
             label = classes.index(name)
             dataset.splits[split] += [_sample(source, child, image, label) for image in child.images]
@@ -90,6 +100,20 @@ def write(dataset: Dataset, folder: Path) -> None:
 def _sample(source: Source, folder: Folder, image: str, label: int) -> Sample:
     subfolder = folder_of(image)[len(folder.name) + 1 :].partition("/")[0]
     return Sample(source.path(image), image, label, subfolder=subfolder)
+
+
+def _only_splits(folder: Folder) -> bool:
+    return not folder.loose and all(child.name.rpartition("/")[2].lower() in SPLIT_WORDS for child in folder.filled)
+
+
+def _turned_inside_out(top: Folder) -> list[tuple[str, Folder]]:
+    """`<class>/<split>/` as if it were `<split>/<class>/`."""
+    return [
+        (SPLIT_WORDS[word.lower()], Folder(top.name, children={name: inner}))
+        for name, child in top.children.items()
+        for word, inner in child.children.items()
+        if inner.images
+    ]
 
 
 def _tree(source: Source) -> Folder:

@@ -10,6 +10,7 @@ from mmx.data import UNSPLIT, AnnotationFile, Problem, Source
 from mmx.data.names import (
     IMAGE_WORDS,
     LABEL_WORDS,
+    SPLIT_WORDS,
     NameIndex,
     folder_of,
     is_for_images,
@@ -65,6 +66,8 @@ def pair(source: Source, labels: list[str], problems: list[Problem]) -> list[Ite
     label_of = _pair_by_place(source, labels, problems) or _pair_by_name(source, labels)
     used = set(label_of.values())
     label_folders = {folder_of(name) for name in used}
+    if len(used) < len(labels):
+        _note_unused(source, label_of, [name for name in labels if folder_of(name) not in label_folders], problems)
     orphans = [
         Item("", name)
         for name in labels
@@ -77,6 +80,16 @@ def pair(source: Source, labels: list[str], problems: list[Problem]) -> list[Ite
     if borrowed and not any(is_for_labels(folder.as_posix()) for folder in source.listed[1:]):
         items = [item for item in items if item.label or not item.image.startswith("../")]
     return items + [item for item in orphans if _key(item.label) not in paired_keys]
+
+
+def _note_unused(source: Source, label_of: dict[str, str], others: list[str], problems: list[Problem]) -> None:
+    """Files in other folders that are named after unlabelled images: predictions, or else the real labels."""
+    unlabelled = {stem_of(image) for image in source.images if image not in label_of}
+    if unused := [name for name in others if stem_of(name) in unlabelled and not is_for_labels(folder_of(name))]:
+        in_use = f"{folder_of(next(iter(label_of.values()))) or '.'}/"
+        message = f"not used: the labels are those in {in_use}. Move this file there if it is a label"
+        message += f", and {len(unused) - 1:,} more like it." if unused[1:] else "."
+        problems.append(Problem("unused_labels", source.path(unused[0]), message, fatal=len(unused) > len(label_of)))
 
 
 def _key(name: str) -> tuple[tuple[str, ...], str]:
@@ -121,7 +134,7 @@ def _pair_by_name(source: Source, labels: list[str]) -> dict[str, str]:
 
 
 def split_by_folder(source: Source, items: list[Item], problems: list[Problem]) -> dict[str, list[Item]]:
-    """Images outside the split folders join the training split."""
+    """Images outside the split folders are for training, unless that has a folder of its own."""
     labelled = [item for item in items if item.image and item.label]
     if labelled and all(is_for_images(folder_of(item.image)) for item in labelled):
         strays = [item for item in items if not item.label and not is_for_images(folder_of(item.image))]
@@ -130,9 +143,14 @@ def split_by_folder(source: Source, items: list[Item], problems: list[Problem]) 
     splits = defaultdict(list)
     for item in items:
         splits[item.split].append(item)
-    if len(splits) == 1 and None in splits:
-        return {UNSPLIT: splits[None]}
-    splits["train"] += splits.pop(None, [])
+    if None in splits:
+        folders = {folder_of(name) for item in items for name in (item.image, item.label)}
+        # Beside folders that name no split, "test_tube" and "train_station" don't either.
+        if len(splits) < 3 and not any(part.lower() in SPLIT_WORDS for folder in folders for part in folder.split("/")):
+            return {UNSPLIT: items}
+        if "train" in splits:
+            leave_out(source, splits[None], "in no folder named train, val or test", problems)
+        splits.setdefault("train", splits[None])
     return {split: members for split, members in splits.items() if split}
 
 

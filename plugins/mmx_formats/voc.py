@@ -11,11 +11,11 @@ from xml.parsers import expat
 
 from mmx.data import UNSPLIT, AnnotationFile, Box, Dataset, Problem, ProblemError, Sample, Source
 from mmx.data.annotations import MAX_LABEL_BYTES
-from mmx.data.names import SPLIT_WORDS, class_name, folder_of, stem_of
+from mmx.data.names import class_name, folder_of, split_of_list
 from mmx.data.writing import copy_image
 from mmx.files import write_text
 from mmx.machine import map_in_processes
-from mmx_formats.class_names import names_lists, read_names
+from mmx_formats.class_names import names_lists, numbered, read_names
 from mmx_formats.pairing import include_other_half, note_unlisted, pair, split_by_folder, split_by_lists
 
 TASKS = ("detection",)
@@ -30,17 +30,19 @@ def fits(source: Source) -> bool:
         return bool(source.offered(".xml"))
     include_other_half(source, ".xml")
     names = source.ending(".xml")
-    for name in names[:: max(len(names) // 50, 1)]:
-        with open(source.path(name), "rb") as file:
-            if re.search(rb"<annotation[\s>/]", file.read(2048).replace(b"\0", b"")):
-                return True
-    return False
+    return any(_is_voc(source.path(name)) for name in names[:: max(len(names) // 50, 1)])
+
+
+def _is_voc(path: str) -> bool:
+    with open(path, "rb") as file:
+        return re.search(rb"<annotation[\s>/]", file.read(2048).replace(b"\0", b"")) is not None
 
 
 def read(source: Source) -> Dataset:
     problems: list[Problem] = []
     include_other_half(source, ".xml")
     items = pair(source, source.offered(".xml"), problems)
+    items = [item for item in items if item.image or source.named or _is_voc(source.path(item.label))]
     if source.named:
         splits = {UNSPLIT: [item for item in items if item.label]}
     elif lists := _image_sets(source):
@@ -61,7 +63,7 @@ def read(source: Source) -> Dataset:
     dataset = Dataset(classes, {}, problems, "detection")
     unread = iter(annotations)
     for split, members in splits.items():
-        dataset.numbering[split] = {str(position): name for name, position in index.items()}
+        dataset.numbering[split] = numbered(classes)
         dataset.splits[split] = [Sample(item.image and source.path(item.image), item.name) for item in members]
         for sample, item in zip(dataset.splits[split], members, strict=True):
             if item.label:
@@ -76,9 +78,9 @@ def read(source: Source) -> Dataset:
 def _image_sets(source: Source) -> dict[str, list[str]]:
     lists = defaultdict(list)
     for name in source.ending(".txt"):
-        stem, folder = stem_of(name).lower(), folder_of(name).lower()
-        if (stem in SPLIT_WORDS or stem == "trainval") and (not folder or folder.endswith(("imagesets", "/main"))):
-            lists[SPLIT_WORDS.get(stem, stem)].append(name)
+        folder = folder_of(name).lower()
+        if (split := split_of_list(name)) and (not folder or folder.endswith(("imagesets", "/main"))):
+            lists[split].append(name)
     return lists
 
 

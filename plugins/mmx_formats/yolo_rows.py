@@ -2,16 +2,28 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from mmx.data import AnnotationFile
 from mmx.data.annotations import MAX_LABEL_BYTES
+from mmx.data.names import split_of_list, stem_of
+from mmx_formats.class_names import is_names_list
 
 # (line, class id, x1, y1, x2, y2, confidence)
 Row = tuple[int, int, float, float, float, float, float | None]
 
 MAX_CLASS_ID = 100_000
 _SHAPE = "A row is: class x_centre y_centre width height."
+
+
+def label_files(names: list[str], image_stems: Collection[str]) -> list[str]:
+    """The text files that are not lists, licences and the like. One that is named after an image always counts."""
+    return [name for name in names if stem_of(name) in image_stems or not _is_other_text(name)]
+
+
+def _is_other_text(name: str) -> bool:
+    about = re.fullmatch(r"(readme|licen[cs]e)(\..*)?", stem_of(name).lower())
+    return bool(about or is_names_list(name) or split_of_list(name) or "ImageSets/" in name)
 
 
 def looks_like_rows(path: str) -> bool | None:
@@ -22,12 +34,12 @@ def looks_like_rows(path: str) -> bool | None:
 
 
 def read_rows(file: AnnotationFile, keypoints: bool = False) -> Iterator[Row]:
-    """With `keypoints`, whatever follows the box is ignored. A bad row is noted as a fatal problem."""
+    """With `keypoints`, only the last value after the box is read. A bad row is noted as a fatal problem."""
     for number, line in enumerate(file.lines(MAX_LABEL_BYTES), 1):
         if not (words := line.split()) or words[0][0] == "#":
             continue
         try:
-            label, *values = map(float, words[:5] if keypoints else words)
+            label, *values = map(float, words[:5] + words[5:][-1:] if keypoints else words)
         except ValueError:
             file.note("bad_row", f"'{line.strip()[:60]}' is not numbers between spaces. {_SHAPE}", number, True)
             continue
@@ -36,6 +48,9 @@ def read_rows(file: AnnotationFile, keypoints: bool = False) -> Iterator[Row]:
             continue
         if not (0 <= label < MAX_CLASS_ID and label.is_integer()):
             file.note("unknown_class", f"the class id {words[0]} is not a whole number from 0 to 99999.", number, True)
+            continue
+        if len(words) == 7 and not keypoints and words[6].isdecimal() and values[5] >= 1:
+            file.note("bad_row", f"ends in {words[6]}, which looks like a track id. Remove that column.", number, True)
             continue
         score = values.pop() if len(values) % 2 else None
         if not math.isfinite(sum(values, score or 0)):

@@ -21,6 +21,7 @@ STANDARD_CONDITIONS = {
     "train": {"depression": 17, "targets": _SOC_TARGETS},
     "test": {"depression": 15, "targets": _SOC_TARGETS},
 }
+_SHAPE = "data.options.mstar.splits takes train, val and test, each as dict(depression=17, targets=[...])."
 _DEPRESSION_FOLDER = re.compile(r"(?:^|/)(\d\d)_DEG/", re.IGNORECASE)
 
 
@@ -44,15 +45,18 @@ def fits(source: Source) -> bool:
 
 def read(source: Source, splits: Mapping[str, Mapping[str, Any]] = STANDARD_CONDITIONS) -> Dataset:
     """`splits` gives each split's `depression` (one or several) and `targets` ("T72", or "T72/132" for one serial)."""
+    if not isinstance(splits, Mapping):
+        raise MmxError(_SHAPE)
     chips, problems = _identify(source)
     chosen = {name: _select(name, chips, rule) for name, rule in splits.items()}
     classes = sorted({chip.vehicle for selected in chosen.values() for chip in selected})
     if not classes and not problems:
         raise MmxError(f"{source.root} holds none of the MSTAR targets and depressions that the config selects.")
     for name, selected in chosen.items():
-        wanted = {_plain(target.partition("/")[0]) for target in splits[name]["targets"]}
-        if selected and (absent := sorted(wanted - {chip.vehicle for chip in selected})):
-            message = f"the {name} split has no chips of {', '.join(absent)}, so it is not the whole protocol."
+        found = {(chip.vehicle, serial) for chip in selected for serial in ("", chip.serial)}
+        if absent := [str(target) for target in splits[name]["targets"] if _target(target) not in found]:
+            what = f"of {', '.join(absent)}" if selected else "at all"
+            message = f"the {name} split has no chips {what}, so this is not the whole protocol."
             problems.append(Problem("missing_class", str(source.root), message, split=name))
     samples = {
         name: [source.sample(chip.name, classes.index(chip.vehicle)) for chip in selected]
@@ -62,10 +66,11 @@ def read(source: Source, splits: Mapping[str, Mapping[str, Any]] = STANDARD_COND
 
 
 def _select(split: str, chips: list[Chip], rule: Mapping[str, Any]) -> list[Chip]:
-    if split not in ("train", "val", "test") or set(rule) != {"depression", "targets"}:
-        raise MmxError("data.options.mstar.splits takes train, val and test, each as dict(depression=, targets=).")
-    depressions = [rule["depression"]] if isinstance(rule["depression"], int) else rule["depression"]
-    targets = {tuple(map(_plain, target.partition("/")[::2])) for target in rule["targets"]}
+    well_formed = isinstance(rule, Mapping) and set(rule) == {"depression", "targets"}
+    if split not in ("train", "val", "test") or not well_formed or not isinstance(rule["targets"], list | tuple):
+        raise MmxError(_SHAPE)
+    depressions = rule["depression"] if isinstance(rule["depression"], list | tuple) else [rule["depression"]]
+    targets = set(map(_target, rule["targets"]))
     for vehicle, _ in targets:
         if vehicle not in VEHICLES:
             raise MmxError(f"MSTAR has no target '{vehicle}'.{did_you_mean(vehicle, VEHICLES)}")
@@ -74,6 +79,11 @@ def _select(split: str, chips: list[Chip], rule: Mapping[str, Any]) -> list[Chip
         for chip in chips
         if chip.depression in depressions and not targets.isdisjoint([(chip.vehicle, ""), (chip.vehicle, chip.serial)])
     ]
+
+
+def _target(text: object) -> tuple[str, str]:
+    vehicle, _, serial = str(text).partition("/")
+    return _plain(vehicle), _plain(serial)
 
 
 def _identify(source: Source) -> tuple[list[Chip], list[Problem]]:

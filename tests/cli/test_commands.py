@@ -25,6 +25,7 @@ def test_predict(trained, stripes):
     (result,) = cli_json("predict", trained.run, image)["results"]
     assert (result["source"], result["label"]) == (str(image), "down")
     assert 0.5 < result["score"] <= 1
+    assert result in [pytest.approx(each) for each in cli_json("predict", trained.run, image.parent)["results"]]
 
 
 def test_listings():
@@ -56,6 +57,10 @@ def test_listings():
         (["--cfg-options", "param_scheduler.pct_strat=0.2"], "Did you mean 'pct_start'"),
         (["--cfg-options", "preprocess.chanels=3"], "Did you mean 'channels'"),
         (["--cfg-options", "data.val_fracton=0.3"], "Did you mean 'val_fraction'"),
+        (["--cfg-options", "val_dataloader=None"], "must be a dict"),
+        (["--cfg-options", "data.drop=[2S1]"], "Quote the words"),
+        (["--cfg-options", "preprocess.mean=114"], "Divide it by 255"),
+        (["--cfg-options", "train_dataloader.dataset.pipeline=[dict(type=Normalize)]"], "augmentation only"),
         (["--cfg-options", "default_hooks.loger.interval=1"], "Did you mean 'logger'"),
     ],
 )

@@ -71,3 +71,9 @@ def test_override_values(text, value):
 @pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("3m", 180), ("1.5h", 5400), ("1h 30 min", 5400)])
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
+
+
+def test_settings_that_nothing_reads_are_named(tmp_path, capsys):
+    lines = "optimizer = dict(type='Adam')\nbatch_size = 77\nmeans = [0.5]\npreprocess = dict(mean=means)"
+    load_config(write(tmp_path / "mine.py", TINY_CONFIG + lines))
+    assert "mmx reads none of optimizer, batch_size." in capsys.readouterr().err

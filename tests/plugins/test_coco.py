@@ -3,6 +3,7 @@ import json
 import pytest
 
 import mmx
+from mmx.data.opening import open_dataset
 from pets import EXPECTED, coco_document, each, write_coco
 from support import contents, edit, move, problems, real_data, write
 
@@ -102,3 +103,17 @@ def test_real_files_agree_with_pycocotools():
 def test_an_empty_file_doesnt_hide_its_split(root):
     write(root / VAL, "")
     assert problems(root) == [("broken_file", "instances_val2017.json", 1)]
+
+
+def test_a_score_among_the_attributes_doesnt_hide_a_split(root):
+    edit(root / VAL, '"image_id"', '"attributes": {"score": 1}, "image_id"')
+    assert contents(root) == EXPECTED
+
+
+def test_a_file_in_each_of_many_folders(tmp_path):
+    for index in range(210):
+        write(tmp_path / f"clip{index}/labels.json", json.dumps(coco_document("val")))
+        write(tmp_path / f"clip{index}/c.jpg", "")
+    samples = open_dataset(tmp_path).splits["all"]
+    assert len(samples) == 210
+    assert all(sample.path == sample.label_file.replace("labels.json", "c.jpg") for sample in samples)

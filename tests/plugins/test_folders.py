@@ -39,3 +39,17 @@ def test_a_link_that_loops(tmp_path):
     write(tmp_path / "a" / "1.jpg", "")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     assert read(tmp_path, "b/1.jpg") == {"all": ["a", "b"]}
+
+
+def test_splits_inside_the_classes(tmp_path):
+    files = "a/train/1.jpg", "a/test/2.jpg", "b/train/1.jpg"
+    assert read(tmp_path, *files) == {"train": ["a", "b"], "test": ["a"]}
+
+
+def test_labels_in_an_unknown_format_are_not_taken_for_classes(tmp_path):
+    with pytest.raises(MmxError, match="no classes and no labels"):
+        read(tmp_path / "one", "images/train/1.jpg", "images/val/2.jpg")
+    read(tmp_path / "two", "train/a/1.jpg", "train/b/1.jpg", "val/images/2.jpg")
+    assert [(problem.kind, problem.fatal) for problem in open_dataset(tmp_path / "two").problems] == [
+        ("no_labels", True)
+    ]

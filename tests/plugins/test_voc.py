@@ -2,7 +2,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from mmx.data import read_image
-from pets import BOXES, EXPECTED, each, voc_xml, write_voc, write_yolo
+from pets import BOXES, EXPECTED, each, picture, voc_xml, write_voc, write_yolo
 from support import contents, edit, mistake, move, problems, save, write
 
 
@@ -97,3 +97,24 @@ def test_two_formats_need_a_choice(root):
     write_yolo(root)
     assert "--data-format yolo" in mistake("data", "check", root)
     assert contents(root, "voc") == contents(root, "yolo") == EXPECTED
+
+
+def test_fiftyone_with_the_same_names_in_each_split(tmp_path):
+    for split, stem, boxes in each():
+        number, folder = list(BOXES[split]).index(stem), tmp_path / "export" / split.replace("val", "validation")
+        write(folder / "data" / f"{number}.jpg", picture(stem))
+        write(folder / "labels" / f"{number}.xml", voc_xml(boxes))
+    write(tmp_path / "export/train/labels/meta.xml", "<meta/>")
+    assert contents(tmp_path / "export") == EXPECTED
+
+
+def test_images_enlarged_after_labelling_are_an_error(tmp_path):
+    for index in range(5):
+        write(tmp_path / f"{index}.jpg", picture(index))
+        write(tmp_path / f"{index}.xml", voc_xml([("cat", 10, 10, 90, 40)], 100, 50))
+    assert "enlarged after labelling" in mistake("data", "split", tmp_path, "--out", "new")
+
+
+def test_fractions_are_an_error(root):
+    write(root / "Annotations/c.xml", voc_xml([("dog", 0.2, 0.2, 0.6, 0.8)]))
+    assert problems(root) == [("bad_box", "c.xml", None)]

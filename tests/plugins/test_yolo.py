@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from PIL import ImageOps
 
 import mmx
 from pets import BOXES, EXPECTED, digest, each, picture, write_yolo
@@ -143,6 +144,7 @@ def test_an_edited_label_counts_at_once(root):
         ("cat 0.5 0.5 0.1 0.1", "bad_row"),
         ("0 0.5 0.5 0.1", "bad_row"),
         ("0 nan 0.5 0.1 0.1", "bad_row"),
+        ("0 0.5 0.5 0.2 0.2 0.9 1", "bad_row"),
     ],
 )
 def test_a_bad_row_is_named_by_file_and_line(row, kind, root):
@@ -178,3 +180,57 @@ def test_a_huge_label_file_is_refused_unread(root):
     with (root / "labels/val/c.txt").open("ab") as file:
         file.truncate(2**30)
     assert problems(root) == [("too_large", "c.txt", None)]
+
+
+def test_a_yaml_that_fits_two_places_is_never_read_silently(root, tmp_path):
+    other = write_yolo(tmp_path / "other")
+    write(other / "images/train/more.jpg", picture("more"))
+    write(root / "both.yaml", f"train: [images/train, {other}/images/train]\nnames: [cat, dog]")
+    assert mmx.check_data(root / "both.yaml").splits["train"]["images"] == 7
+    write(root / "far.yaml", "path: ../other\ntrain: images/train\nnames: [cat, dog]")
+    assert problems(root / "far.yaml") == [("two_places", "far.yaml", 2)]
+    assert cli("data", "check", root / "far.yaml").exit_code == 1
+
+
+def test_darknets_description(root):
+    (root / "data.yaml").unlink()
+    write(root / "obj.data", "classes = 2\ntrain = data/learn.txt\nvalid = data/test.txt\nnames = data/pets.names")
+    write(root / "pets.names", "cat\ndog")
+    write(root / "coco.names", "person\nbicycle")
+    for name, split in (("learn", "train"), ("test", "val")):
+        write(root / f"{name}.txt", "\n".join(f"data/images/{split}/{stem}.jpg" for stem in BOXES[split]))
+    assert contents(root) == contents(root / "obj.data") == EXPECTED
+    (root / "obj.data").unlink()
+    assert "name the classes differently" in mistake("data", "check", root)
+
+
+def test_a_stray_label_doesnt_hide_the_real_ones(root):
+    (root / "data.yaml").unlink()
+    move(root, "labels/train", "yolo")
+    shutil.rmtree(root / "labels")
+    shutil.copy(root / "yolo/a.txt", root / "images/train")
+    assert ("unused_labels", "b.txt", None) in problems(root)
+
+
+def test_a_folder_that_only_sounds_like_a_split(root):
+    write(root / "data.yaml", "names: [cat, dog]")
+    for kind in ("images", "labels"):
+        move(root, f"{kind}/train", f"{kind}/flask")
+        move(root, f"{kind}/val", f"{kind}/test_tube")
+    assert list(contents(root)) == ["all"]
+
+
+def test_a_fixed_cameras_empty_frame_stays_a_negative(root):
+    frame = scene("yard", 640, 480)
+    save(frame, root / "images/train/empty.jpg")
+    frame.paste(scene("bird", 16, 16), (312, 232))
+    save(frame, root / "images/train/bird.jpg")
+    write(root / "labels/train/bird.txt", f"0 0.5 0.5 {16 / 640} {16 / 480}")
+    save(ImageOps.mirror(frame), root / "images/train/bird(1).jpg", quality=60)
+    assert problems(root) == [("unlabelled_copy", "bird(1).jpg", None)]
+
+
+def test_withheld_test_labels(root):
+    write(root / "data.yaml", "names: [cat, dog]")
+    write(root / "images/test/t.jpg", picture("t"))
+    assert (contents(root), problems(root)) == (EXPECTED, [("no_labels", "test", None)])

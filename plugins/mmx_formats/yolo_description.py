@@ -1,8 +1,7 @@
-"""Finds a YOLO data set's data.yaml, and the folders and lists that it means, however stale its paths are."""
+"""Finds a YOLO data set's description, and the folders and lists that it means, however stale its paths are."""
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +9,37 @@ from mmx import MmxError
 from mmx.data import AnnotationFile, Problem, Source, split_named
 from mmx.data.names import LABEL_WORDS, SPLIT_WORDS, is_for_images
 from mmx.files import shown
-from mmx_formats.class_names import YAML_SUFFIXES
+from mmx_formats.class_names import YAML_SUFFIXES, read_yaml
 from mmx_formats.pairing import Item, counterparts, note_unlisted, split_by_lists
 
 
 def describes_data(path: str) -> bool:
     with open(path, "rb") as file:
-        return re.search(rb"""(?:^|[\r\n{,])\W{0,9}(names|nc)["']?\s*:""", file.read(2**16)) is not None
+        return re.search(rb"""(?:^|[\r\n{,])\W{0,9}(names|nc)["']?\s*[:=]""", file.read(2**16)) is not None
 
 
-def find_yaml(source: Source) -> str | None:
-    if source.named.lower().endswith(YAML_SUFFIXES):
-        return source.named
-    found = [name for name in source.offered(*YAML_SUFFIXES) if describes_data(source.path(name))]
-    ranks = [(name.count("/"), Path(name).stem.lower() not in ("data", "dataset")) for name in found]
+def read_description(source: Source) -> tuple[str, dict[str, Any]]:
+    """The name and content of data.yaml, or else of Darknet's obj.data. Both are empty if there is neither."""
+    found = [name for name in source.offered(*YAML_SUFFIXES) if source.named or describes_data(source.path(name))]
+    found = found or [name for name in source.offered(".data") if describes_data(source.path(name))]
+    ranks = [(name.count("/"), Path(name).stem.lower() not in ("data", "dataset", "obj")) for name in found]
     best = [name for name, rank in zip(found, ranks, strict=True) if rank == min(ranks)]
     if len(best) > 1:
         raise MmxError(f"{shown(source.root)} holds both {best[0]} and {best[1]}. Name the one to use as the data.")
-    return best[0] if best else None
+    if not best:
+        return "", {}
+    file = AnnotationFile(source.path(best[0]))
+    return best[0], read_yaml(file) if best[0].lower().endswith(YAML_SUFFIXES) else _read_darknet(source, file)
+
+
+def _read_darknet(source: Source, file: AnnotationFile) -> dict[str, Any]:
+    """Only the entries whose files exist: exports keep the template's others."""
+    document = {}
+    for line in file.lines():
+        key, _, text = (part.strip() for part in line.partition("="))
+        if text and (found := next(filter(os.path.isfile, _candidates(Path(file.path).parent, "", text)[0]), None)):
+            document.update({"names_file": source.name(found)} if key == "names" else {key: str(found)})
+    return document
 
 
 def locate_splits(
@@ -44,23 +56,35 @@ def locate_splits(
             if not isinstance(text, str) or text.lower() in ("", "~", "null", "none"):
                 continue
             places = located.setdefault(split, [])
-            found = next(filter(os.path.exists, _candidates(home, base if isinstance(base, str) else "", text)), None)
+            line = file.line_of(rb"(?m)^\W*%b\s*:" % key.encode(), 0)
+            candidates, literal = _candidates(home, base if isinstance(base, str) else "", text)
+            found = next((path for path in candidates if os.path.exists(path) and path not in places), None)
             if found is None:
-                # Roboflow names a test folder whether or not there is one.
-                message = f"the {split} images, '{text}', are not there. Correct the path."
-                file.note("missing_split", message, file.line_of(rb"(?m)^\W*%b\s*:" % key.encode(), 0), split != "test")
-            else:
-                places.append(found)
-                if source.needs(split):
-                    _include(source, found)
+                if set(places).isdisjoint(candidates):
+                    # Roboflow names a test folder whether or not there is one.
+                    message = f"the {split} images, '{text}', are not there. Correct the path."
+                    file.note("missing_split", message, line, split != "test")
+                continue
+            if os.path.isdir(literal) and found.is_dir() and not found.samefile(literal):
+                # Whoever names a folder means the data in it. Of a file, that can be said only for a copy.
+                unclear = bool(source.named) and set(os.listdir(found)) != set(os.listdir(literal))
+                outcome = "Correct the path, or name the folder" if unclear else "Used the one beside it"
+                message = f"names {shown(literal)}, and {source.name(found)} lies beside the file too. {outcome}."
+                file.note("two_places", message, line, unclear)
+            places.append(found)
+            if source.needs(split):
+                _include(source, found)
     if located.get("val") and located["val"] == located.get("train"):
         del located["val"]
         problems.append(Problem("no_val", source.path(name), "val names the training images, so it is ignored."))
     return located
 
 
-def _candidates(home: Path, base: str, text: str) -> Iterator[Path]:
-    """What lies beside the file comes before a place that it names elsewhere: data sets get copied and moved."""
+def _candidates(home: Path, base: str, text: str) -> tuple[list[Path], Path]:
+    """The places that `text` may mean, likeliest first, and the one that it names.
+
+    What lies beside the file comes before a place elsewhere: data sets get copied and moved.
+    """
     base, text = (os.path.expanduser(value.replace("\\", "/")) for value in (base, text))
     literal = [Path(os.path.normpath(path)) for path in (home / base / text, home / text)]
     parts = [part for part in f"{base}/{text}".split("/") if part not in ("", ".", "..")]
@@ -73,9 +97,9 @@ def _candidates(home: Path, base: str, text: str) -> Iterator[Path]:
     names_a_neighbour = text.startswith("../") and not (
         split_named(first := text.lstrip("./").partition("/")[0]) or is_for_images(first)
     )
-    yield from (path for path in literal if names_a_neighbour or path.is_relative_to(home))
-    yield from beside
-    yield from literal
+    return [*(path for path in literal if names_a_neighbour or path.is_relative_to(home)), *beside, *literal], literal[
+        0
+    ]
 
 
 def _include(source: Source, place: Path) -> None:
@@ -84,14 +108,15 @@ def _include(source: Source, place: Path) -> None:
     else:
         lines = filter(None, map(str.strip, AnnotationFile(str(place)).lines()))
         folders = {Path(os.path.normpath(place.parent / name)) for name in set(map(os.path.dirname, lines))}
-    for folder in folders:
+    has_images = bool(source.images) and len(source.listed) == 1
+    for folder in sorted(folders):
         # A list's folders may be stale too: those beside it are found by the files' names.
-        if not folder.is_relative_to(source.root) and (place.is_dir() or not source.images or source.listed[1:]):
+        if not folder.is_relative_to(source.root) and (place.is_dir() or not has_images):
             for each in (folder, *counterparts(folder, LABEL_WORDS)):
                 source.include(each)
 
 
-def split_by_yaml(
+def split_as_described(
     source: Source, items: list[Item], located: dict[str, list[Path]], problems: list[Problem]
 ) -> dict[str, list[Item]]:
     lists = {split: [source.name(path) for path in places if path.is_file()] for split, places in located.items()}
