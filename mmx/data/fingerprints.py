@@ -38,25 +38,6 @@ def fingerprint(pixels: np.ndarray) -> np.ndarray:
     return (planes * (255 / np.where(flat, np.inf, span)) + 0.5).astype(np.uint8)
 
 
-def without_letterbox(pixels: np.ndarray) -> np.ndarray:
-    """Less two equal, plain bars on opposite sides, which fitting a picture into a square adds."""
-    corners = pixels[[0, 0, -1, -1], [0, -1, 0, -1]]
-    corner = corners.mean(axis=0)
-    if pixels.dtype != np.uint8 or np.abs(corners - corner).max() > 3:
-        return pixels
-    # A sample of each line is enough: from both ends, so that a mirrored copy gets the same.
-    step = max(min(pixels.shape[:2]) // 16, 1)
-    lines = [np.hstack([view[:, ::step], view[:, ::-step]]) for view in (pixels, pixels.swapaxes(0, 1))]
-    filled = [np.flatnonzero(np.abs(view - corner).mean(axis=(1, 2)) > 3) for view in lines]
-    if not all(map(len, filled)):
-        return pixels
-    bars = [(found[0], length - 1 - found[-1]) for found, length in zip(filled, pixels.shape, strict=False)]
-    for axis, (before, after) in enumerate(bars):
-        if min(before, after) >= 2 and abs(before - after) <= 2 and bars[1 - axis] == (0, 0):
-            return pixels.swapaxes(0, axis)[before:-after].swapaxes(0, axis)
-    return pixels
-
-
 @lru_cache(64)
 def _shrinking(length: int) -> np.ndarray:
     """(SIDE, length): the weights of a bilinear resize."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from mmx.data.cache import InspectionCache
-from mmx.data.fingerprints import SIDE, fingerprint, without_letterbox
+from mmx.data.fingerprints import SIDE, fingerprint
 from mmx.data.images import BrokenImageError, Geometry, decode_image, read_bytes, read_geometry
 from mmx.data.negatives import drop_unlabelled_copies
 from mmx.data.placing import place_boxes
@@ -86,7 +86,7 @@ def _decode(path: str) -> tuple[str, Geometry, np.ndarray] | str:
         pixels, geometry = decode_image(content, path, least_side=3 * SIDE)
     except BrokenImageError as error:
         return error.cause
-    return hashlib.sha256(content).hexdigest()[:16], geometry, fingerprint(without_letterbox(pixels))
+    return hashlib.sha256(content).hexdigest()[:16], geometry, fingerprint(pixels)
 
 
 def _header(path: str) -> Geometry | str:

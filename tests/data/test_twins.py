@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 from mmx.data import twins
-from mmx.data.fingerprints import fingerprint, without_letterbox
+from mmx.data.fingerprints import fingerprint
 from support import real_data, scene
 
 
@@ -21,9 +21,7 @@ def hue_turned(image):
 
 
 def pairs(images):
-    found = twins.find_twins(
-        {f"{index:05}": fingerprint(without_letterbox(np.atleast_3d(image))) for index, image in enumerate(images)}
-    )
+    found = twins.find_twins({f"{index:05}": fingerprint(np.atleast_3d(image)) for index, image in enumerate(images)})
     return {(int(first), int(second)) for first, others in found.items() for second in others if first < second}
 
 
@@ -39,7 +37,6 @@ def photos():
         ImageOps.flip,
         ImageOps.grayscale,
         hue_turned,
-        lambda image: recompressed(ImageOps.pad(image, (416, 416), color=(114, 114, 114)), 90),
         lambda image: image.transpose(Image.Transpose.ROTATE_90),
         lambda image: image.resize((128, 96)),
         lambda image: recompressed(image, 25),
