@@ -81,6 +81,7 @@ def test_a_damaged_cache_is_rebuilt(root, monkeypatch, tmp_path):
 def test_processes_give_the_same_as_threads(root, monkeypatch):
     expected = mmx.check_data(root).dataset.splits
     monkeypatch.setattr(inspection, "_MANY", 0)
+    monkeypatch.setattr("mmx_formats.pairing._MANY_FILES", 0)
     monkeypatch.setattr("mmx.data.cache.SETTLED_SECONDS", 1e9)
     assert mmx.check_data(root).dataset.splits == expected
 

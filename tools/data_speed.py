@@ -54,7 +54,7 @@ def main(images: str, formats: str, side: int) -> None:
                 writers("detection")[name].write(dataset, folder := Path(scratch, name))
                 os.sync()
                 time.sleep(SETTLED_SECONDS)
-                steps = {"open": measure("-c", OPEN, folder)}
+                steps = {step: measure("-c", OPEN, folder) for step in ("open", "open again")}
                 for step in ("check", "check again") if position == 0 else ():
                     steps[step] = mmx("data", "check", folder, "--out", Path(scratch, "page"), "--json")
                     leaks = sum(problem["kind"] == "leak" for problem in json.loads(steps[step].output)["problems"])

@@ -2,9 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from mmx.data import UNSPLIT, AnnotationFile, Problem, Source
 from mmx.data.names import (
@@ -20,7 +21,13 @@ from mmx.data.names import (
     stem_of,
 )
 from mmx.files import shown
+from mmx.machine import map_in_processes
 from mmx.messages import count
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MANY_FILES = 15_000
 
 
 @dataclass(slots=True)
@@ -37,6 +44,11 @@ class Item:
     @property
     def split(self) -> str | None:
         return split_of_folder(folder_of(self.image)) or split_of_folder(folder_of(self.label))
+
+
+def read_each(read: Callable[[T], R], files: Sequence[T]) -> Iterator[R]:
+    """On every core if there are many. `read` should return boxes as plain tuples, which travel fastest."""
+    return map_in_processes(read, files) if len(files) > _MANY_FILES else map(read, files)
 
 
 def counterparts(folder: Path, words: Collection[str]) -> list[Path]:

@@ -14,9 +14,8 @@ from mmx.data.annotations import MAX_LABEL_BYTES
 from mmx.data.names import class_name, folder_of, split_of_list
 from mmx.data.writing import copy_image
 from mmx.files import write_text
-from mmx.machine import map_in_processes
 from mmx_formats.class_names import names_lists, numbered, read_names
-from mmx_formats.pairing import include_other_half, note_unlisted, pair, split_by_folder, split_by_lists
+from mmx_formats.pairing import include_other_half, note_unlisted, pair, read_each, split_by_folder, split_by_lists
 
 TASKS = ("detection",)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -54,7 +53,7 @@ def read(source: Source) -> Dataset:
         splits = split_by_folder(source, items, problems)
 
     work = [(source.path(item.label), split) for split, members in splits.items() for item in members if item.label]
-    annotations = list((map_in_processes if len(work) > 15_000 else map)(_read, work))
+    annotations = list(read_each(_read, work))
     met = {box[0] for annotation in annotations for box in annotation.boxes}
     listed = [name for file in names_lists(source) for name in read_names(source.path(file)).values()]
     # A list of classes gives their order, if it is a list of these classes.
@@ -85,7 +84,7 @@ def _image_sets(source: Source) -> dict[str, list[str]]:
 
 
 class _Annotation(NamedTuple):
-    """`boxes` are plain tuples with the class's name first, since they may come from another process."""
+    """In `boxes`, the class's name stands for its label."""
 
     boxes: list[tuple[Any, ...]]
     size: tuple[int, int] | None

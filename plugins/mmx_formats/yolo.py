@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -14,7 +15,7 @@ from mmx.data.writing import copy_image
 from mmx.files import shown, write_text
 from mmx.messages import count, log
 from mmx_formats.class_names import YAML_SUFFIXES, described, is_names_list
-from mmx_formats.pairing import include_other_half, note_unlisted, pair, split_by_folder, split_by_lists
+from mmx_formats.pairing import include_other_half, note_unlisted, pair, read_each, split_by_folder, split_by_lists
 from mmx_formats.yolo_description import describes_data, locate_splits, read_description, split_as_described
 from mmx_formats.yolo_names import Namer, Names
 from mmx_formats.yolo_predictions import read_predictions
@@ -57,7 +58,9 @@ def read(source: Source) -> Dataset:
         splits = split_by_folder(source, items, problems)
 
     namer = Namer(source, description, document, problems)
-    dataset = Dataset([], {}, problems, "detection", details={"keypoints": "kpt_shape" in document})
+    keypoints = "kpt_shape" in document
+    dataset = Dataset([], {}, problems, "detection", details={"keypoints": keypoints})
+    labelled, work = [], []
     for split, members in splits.items():
         dataset.splits[split] = []
         for item in members:
@@ -68,12 +71,15 @@ def read(source: Source) -> Dataset:
             dataset.splits[split].append(sample := Sample(source.path(item.image), item.image, relative=True))
             if item.label and source.needs(split):
                 sample.label_file = source.path(item.label)
-                file = AnnotationFile(sample.label_file, problems, split)
-                sample.boxes = _read_boxes(file, namer.for_folder(folder_of(item.label)), dataset.details["keypoints"])
+                labelled.append(sample)
+                work.append((sample.label_file, split, namer.for_folder(folder_of(item.label)), keypoints))
         if label := next((item.label for item in members if item.label), ""):
             dataset.numbering[split] = namer.for_folder(folder_of(label)).by_id
     if not source.images:
         raise MmxError(f"{shown(source.root)} has no images, and YOLO labels don't give their sizes. Add the images.")
+    for sample, (boxes, found) in zip(labelled, read_each(_read_boxes, work), strict=True):
+        sample.boxes = list(map(Box._make, boxes))
+        problems += found
     dataset.classes = namer.classes(dataset)
     return dataset
 
@@ -91,7 +97,9 @@ def _image_lists(source: Source) -> dict[str, list[str]]:
     return lists
 
 
-def _read_boxes(file: AnnotationFile, names: Names, keypoints: bool) -> list[Box]:
+def _read_boxes(task: tuple[str, str, Names, bool]) -> tuple[list[tuple[Any, ...]], list[Problem]]:
+    path, split, names, keypoints = task
+    file = AnnotationFile(path, split=split)
     boxes = {}
     try:
         for line, label, x1, y1, x2, y2, _ in read_rows(file, keypoints):
@@ -106,7 +114,7 @@ def _read_boxes(file: AnnotationFile, names: Names, keypoints: bool) -> list[Box
             boxes[line] = Box(names.labels.get(label, label), x1, y1, x2, y2)
     except ProblemError as error:
         file.problems.append(error.problem)
-    return file.tidy(boxes)
+    return list(map(tuple, file.tidy(boxes))), file.problems
 
 
 def write(dataset: Dataset, folder: Path) -> None:
