@@ -7,7 +7,7 @@ import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CHUNK = 500
+_READ_AHEAD_BYTES = 2**16
 _MOST_PROCESSES = 16
 
 
@@ -61,16 +62,22 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield pending.popleft().result()
 
 
-def map_in_processes(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map` on every core, in order, for Python-bound work that repays about a second of start-up."""
+def map_in_processes(function: Callable[[T], R], items: Sequence[T], file: Callable[[T], str] = str) -> Iterator[R]:
+    """`map` on every core, in order, for Python-bound work on each item's `file` that repays a second of start-up."""
     from joblib import Parallel, delayed
 
     chunks = (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
     pool = Parallel(min(usable_cores(), _MOST_PROCESSES), return_as="generator", batch_size=1)
-    for results in pool(delayed(_map_chunk)(function, chunk) for chunk in chunks):
+    for results in pool(delayed(_map_chunk)(function, chunk, file) for chunk in chunks):
         yield from results
 
 
-def _map_chunk(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def _map_chunk(function: Callable[[T], R], items: Sequence[T], file: Callable[[T], str]) -> list[R]:
+    # Asked for together, small files come off a disk much sooner than one after the other.
+    for item in items if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError):
+            descriptor = os.open(file(item), os.O_RDONLY)
+            os.posix_fadvise(descriptor, 0, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
+            os.close(descriptor)
     with collection_paused():
         return list(map(function, items))

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,7 +25,7 @@ from mmx.files import shown
 from mmx.machine import map_in_processes
 from mmx.messages import count
 
-T = TypeVar("T")
+T = TypeVar("T", bound=tuple)
 R = TypeVar("R")
 
 _MANY_FILES = 15_000
@@ -47,8 +48,8 @@ class Item:
 
 
 def read_each(read: Callable[[T], R], files: Sequence[T]) -> Iterator[R]:
-    """On every core if there are many. `read` should return boxes as plain tuples, which travel fastest."""
-    return map_in_processes(read, files) if len(files) > _MANY_FILES else map(read, files)
+    """On every core if there are many. Each starts with its path. Boxes should return as plain tuples, for speed."""
+    return map_in_processes(read, files, itemgetter(0)) if len(files) > _MANY_FILES else map(read, files)
 
 
 def counterparts(folder: Path, words: Collection[str]) -> list[Path]:
