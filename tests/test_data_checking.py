@@ -103,6 +103,7 @@ def test_finds_the_leaks_of_crosswalks_published_split(tmp_path):
         if split != "train" and len({s for _, s in group}) > 1
     }
     flagged = {name for kind, name, _ in problems(tmp_path) if kind == "leak"}
+    print(f"Found {len(flagged & leaked)} of {len(leaked)}, and flagged {len(flagged - leaked)} others.")
     assert len(flagged & leaked) >= 0.95 * len(leaked) > 300
     assert len(flagged - leaked) <= 3
 
