@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image, ImageDraw
 
-from mmx.data import Dataset, Sample
+from mmx.data import UNSPLIT, Dataset, Sample
 from mmx.data.records import by_kind
 from mmx.files import replacing
 from mmx.machine import map_ahead
@@ -42,7 +42,7 @@ def write_data_report(check: "DataCheck", page: Path, sheet_path: Path) -> None:
         detection=dataset.task == "detection",
         problems=by_kind(check.problems),
         most_listed=MOST_LISTED,
-        within=lambda file: os.path.relpath(file, dataset.folders[0]),
+        within=lambda file: os.path.relpath(file, dataset.folders[0].parent),
         leaks=[(leak, *(data_url(viewable(item.path, 256)) for item in (leak.sample, leak.twin))) for leak in leaks],
         sizes=check.box_sizes and box_sizes_url(check.box_sides),
         sheet=sheet and data_url(sheet),
@@ -73,8 +73,8 @@ def _sheet(dataset: Dataset) -> Image.Image | None:
             draw_boxes(picture, sample.boxes, picture.width / sample.size[0], dataset.classes)
         canvas = Image.new("RGB", (TILE, TILE + LINE_HEIGHT), "#1c2229")
         canvas.paste(picture, ((TILE - picture.width) // 2, (TILE - picture.height) // 2))
-        what = [dataset.classes[sample.label]] if sample.label >= 0 else []
-        caption = ", ".join([*["simulated"] * dataset.simulated, split, *what, sample.name.rpartition("/")[2]])
+        what = [split] * (split != UNSPLIT) + ([dataset.classes[sample.label]] if sample.label >= 0 else [])
+        caption = ", ".join([*["simulated"] * dataset.simulated, *what, sample.name.rpartition("/")[2]])
         ImageDraw.Draw(canvas).text((4, TILE + 1), shortened(caption, TILE - 8), "white", font())
         return canvas
 
