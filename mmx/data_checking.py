@@ -44,11 +44,10 @@ class DataCheck:
 
     def _counts(self, samples: list[Sample]) -> dict[str, Any]:
         detection = self.dataset.task == "detection"
-        boxes = [box.label for sample in samples for box in sample.boxes]
-        labels = Counter(boxes if detection else (sample.label for sample in samples))
+        labels = Counter(label for sample in samples for label in sample.labels)
         return {
             "images": len(samples),
-            "boxes": len(boxes),
+            "boxes": sum(len(sample.boxes) for sample in samples),
             "negatives": sum(detection and not sample.boxes for sample in samples),
             "unlabelled": sum(detection and not sample.label_file for sample in samples),
             "classes": {name: labels[label] for label, name in enumerate(self.dataset.classes)},

@@ -96,7 +96,7 @@ def split_data(
 
 
 def _labels(samples: list[Sample]) -> set[int]:
-    return {label for sample in samples for label in (sample.label, *(box.label for box in sample.boxes))} - {-1}
+    return {label for sample in samples for label in sample.labels} - {-1}
 
 
 def _write(dataset: Dataset, format: str, folder: Path) -> WrittenData:

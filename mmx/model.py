@@ -10,7 +10,7 @@ import numpy as np
 
 from mmx.config.fitting import fit_to_classes
 from mmx.config.loading import load_config
-from mmx.config.overrides import apply_overrides
+from mmx.config.overrides import apply_overrides, key_outside
 from mmx.config.reading import Settings
 from mmx.config.sections import section
 from mmx.config.stored import from_stored
@@ -110,7 +110,7 @@ def load(
     """
     path = find_checkpoint(model)
     written = load_config(config)[1] if config else None
-    if key := next((key for key in cfg_options or {} if key.partition(".")[0] not in _SECTIONS_IN_USE), None):
+    if key := key_outside(cfg_options, _SECTIONS_IN_USE):
         raise MmxError(f"--cfg-options {key}: a trained model uses only the keys under {', '.join(_SECTIONS_IN_USE)}.")
 
     from mmx.engine.checkpoints import load_checkpoint

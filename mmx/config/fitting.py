@@ -6,7 +6,7 @@ from typing import Any
 
 from mmx.config.overrides import TOP_LEVEL_KEYS
 from mmx.config.reading import Settings
-from mmx.config.sections import section
+from mmx.config.sections import dict_at, section
 from mmx.errors import MmxError, did_you_mean
 from mmx.messages import log
 from mmx.preprocess import Preprocess
@@ -45,8 +45,8 @@ def complete(settings: Settings) -> Settings:
         if not isinstance(settings.get(key), dict):
             raise MmxError(f"it has no `{key} = dict(...)`. Start from one of `mmx configs`: _base_ = 'mmx::NAME.py'.")
     for key, default in _DEFAULTS.items():
-        if isinstance(default, dict) and not isinstance(settings.get(key, {}), dict):
-            raise MmxError(f"{key} must be a dict, as in {key} = dict(...), not {settings[key]!r}.")
+        if isinstance(default, dict):
+            dict_at(settings, key)
     # OpenMMLab's schedules choose their loop this way.
     if settings["train_cfg"].pop("by_epoch", True) is not True:
         raise MmxError("train_cfg.by_epoch must be True: mmx counts in epochs, or in --time.")

@@ -2,7 +2,7 @@
 
 import ast
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from mmx.config.reading import Settings
@@ -73,6 +73,11 @@ def apply_overrides(settings: Settings, overrides: Mapping[str, Any]) -> None:
         if type(old) in (int, float) and isinstance(value, str) and last != "time":
             raise MmxError(f"--cfg-options {key} takes a number, not '{value}'.")
         node[slot] = copy.deepcopy(value)
+
+
+def key_outside(overrides: Mapping[str, Any] | None, sections: Collection[str]) -> str | None:
+    """The first override that lies in none of the sections that a command reads."""
+    return next((key for key in overrides or {} if key.partition(".")[0] not in sections), None)
 
 
 def _slot(node: Any, part: str, key: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mmx.config.checking import check_keys
 from mmx.config.find import find_config
-from mmx.config.overrides import apply_overrides
+from mmx.config.overrides import apply_overrides, key_outside
 from mmx.config.reading import Settings, read_config
 from mmx.data.names import class_name
 from mmx.errors import MmxError
@@ -58,10 +58,15 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def section(settings: Settings, key: str, kind: type[T]) -> T:
+def dict_at(settings: Settings, key: str) -> dict[str, Any]:
     values = settings.get(key, {})
     if not isinstance(values, dict):
         raise MmxError(f"{key} must be a dict, as in {key} = dict(...), not {values!r}.")
+    return values
+
+
+def section(settings: Settings, key: str, kind: type[T]) -> T:
+    values = dict_at(settings, key)
     check_keys(values, (item.name for item in fields(kind)), key)  # type: ignore[arg-type]
     return kind(**values)
 
@@ -69,7 +74,7 @@ def section(settings: Settings, key: str, kind: type[T]) -> T:
 def data_settings(config: PathLike | None, overrides: Mapping[str, Any] | None) -> DataSettings:
     """For the commands that need no model: the `data` section of a config, if one is named."""
     settings = {"data": {}, **(read_config(find_config(config)) if config else {})}
-    if other := next((key for key in overrides or {} if key.partition(".")[0] != "data"), None):
+    if other := key_outside(overrides, ["data"]):
         raise MmxError(f"--cfg-options {other}: this command reads only the keys under 'data.', such as data.drop.")
     apply_overrides(settings, overrides or {})
     return section(settings, "data", DataSettings)

@@ -14,6 +14,12 @@ MAX_JSON_BYTES = 2 * 2**30
 MAX_COORDINATE = 1e7
 
 
+def head_of(path: str, size: int) -> bytes:
+    """A file's start, for telling its format. Without NULs, so that the same patterns fit UTF-16."""
+    with open(path, "rb") as file:
+        return file.read(size).replace(b"\0", b"")
+
+
 class AnnotationFile:
     """Problems go into `problems`, and those that end the reading are raised as ProblemError."""
 

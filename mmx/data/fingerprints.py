@@ -54,10 +54,14 @@ def _blur(maps: np.ndarray, sigma: float) -> np.ndarray:
     return weights @ maps @ weights.T
 
 
+def _detail(thumbnails: np.ndarray) -> np.ndarray:
+    values = thumbnails.astype(np.float32)
+    return values - _blur(values, 1)
+
+
 def texture(thumbnails: np.ndarray) -> np.ndarray:
     """Fine detail at even local contrast and of unit length, which exposure and colour hardly change. (N, 32, 32)."""
-    values = thumbnails.astype(np.float32)
-    detail = values - _blur(values, 1)
+    detail = _detail(thumbnails)
     return _unit(detail / np.sqrt(_blur(detail * detail, 2) + _NOISE_FLOOR**2))
 
 
@@ -106,8 +110,7 @@ def only_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _without_pattern(thumbnails: np.ndarray) -> np.ndarray:
     """The detail's spectrum with its peaks cut off, since any two pictures of one weave or grid share those."""
-    values = thumbnails.astype(np.float32)
-    spectrum = (_COSINES @ (values - _blur(values, 1)) @ _COSINES.T).reshape(len(values), -1)
+    spectrum = (_COSINES @ _detail(thumbnails) @ _COSINES.T).reshape(len(thumbnails), -1)
     cap = np.maximum(2 * np.percentile(np.abs(spectrum), 80, axis=1, keepdims=True), 4)
     return _unit(np.clip(spectrum, -cap, cap))
 

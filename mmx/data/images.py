@@ -55,12 +55,13 @@ def is_image(name: str) -> bool:
     return suffix in SUFFIXES or suffix in _UNREADABLE or _plugin_decoder(suffix) is not None
 
 
-def read_image(path: PathLike) -> np.ndarray:
+def read_image(path: PathLike, least_side: int | None = None) -> np.ndarray:
     """The upright image as (height, width, planes), in the file's own depth: uint8, uint16, float32 and so on.
 
     Grey has one plane, colour three (RGB) and complex radar two (magnitude, phase). Transparency becomes white.
+    `least_side` is as for `decode_image`.
     """
-    return decode_image(read_bytes(path), path)[0]
+    return decode_image(read_bytes(path), path, least_side)[0]
 
 
 def read_bytes(path: PathLike) -> bytes:

@@ -63,7 +63,7 @@ def find_conflicts(dataset: Dataset, twins: Twins) -> Iterator[Problem]:
 
 
 def _labels(sample: Sample) -> tuple[int, ...]:
-    return sample.label, *sorted(box.label for box in sample.boxes)
+    return tuple(sorted(sample.labels))
 
 
 def _differ(first: Sample, second: Sample) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mmx.data import fingerprints
-from mmx.data.images import decode_image, read_bytes
+from mmx.data.images import read_image
 from mmx.data.records import Dataset, Problem, Sample
 from mmx.data.twins import Twins
 
@@ -34,7 +34,7 @@ def _original(sample: Sample, alike: list[Sample], dataset: Dataset) -> Sample |
     ours = fingerprints.texture(dataset.fingerprints[sample.digest][:1]).repeat(len(alike), axis=0)
     similarity, turn = fingerprints.compare(theirs, ours)
     closest = alike[similarity.argmax()]
-    original, copy = (decode_image(read_bytes(each.path), each.path, 512)[0] for each in (closest, sample))
+    original, copy = (read_image(each.path, least_side=512) for each in (closest, sample))
     copy = np.moveaxis(fingerprints.turned(np.moveaxis(copy, 2, 0), turn[similarity.argmax()]), 0, 2)
     assert closest.size is not None
     regions = [np.divide(box[1:5], closest.size * 2) for box in closest.boxes[:_BOXES_COMPARED]]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mmx.data.annotations import AnnotationFile
+from mmx.data.annotations import AnnotationFile, head_of
 from mmx.data.classes import ClassChanges, changed_classes
 from mmx.data.names import NameIndex, class_name
 from mmx.data.records import ClassIds, Dataset, Predictions, Sample
@@ -47,10 +47,8 @@ def _read_own(source: Source) -> Predictions | None:
     if len(files := source.offered(".json")) != 1:
         return None
     file = AnnotationFile(source.path(files[0]))
-    with open(file.path, "rb") as stream:
-        # PowerShell redirects output as UTF-16.
-        if not re.match(rb'[^\[{]*\{[^\[]*"results"\s*:', stream.read(4096).replace(b"\0", b"")):
-            return None
+    if not re.match(rb'[^\[{]*\{[^\[]*"results"\s*:', head_of(file.path, 4096)):
+        return None
     results = file.json().get("results")
     images, rows, place = [], [], 0
     classes: dict[str, int] = {}

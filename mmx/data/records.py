@@ -49,6 +49,11 @@ class Sample:
     # A hash of the file's content, set once the image has been inspected.
     digest: str = ""
 
+    @property
+    def labels(self) -> list[int]:
+        """Each box's class, or else the whole image's: -1 for a negative."""
+        return [box.label for box in self.boxes] or [self.label]
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -23,10 +23,7 @@ def carve(
     members: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         members[family.get(sample.digest, sample.digest)].append(sample)
-    labels = {
-        name: {label for sample in group for label in [box.label for box in sample.boxes] or [sample.label]}
-        for name, group in members.items()
-    }
+    labels = {name: {label for sample in group for label in sample.labels} for name, group in members.items()}
     frequency = Counter(label for found in labels.values() for label in found)
     strata: dict[int, list[tuple[float, str]]] = defaultdict(list)
     for name, found in labels.items():

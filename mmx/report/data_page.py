@@ -54,7 +54,7 @@ def _chosen(dataset: Dataset) -> list[tuple[str, Sample]]:
     groups = defaultdict(list)
     for split, sample in dataset.samples():
         if sample.digest:
-            groups[sample.boxes[-1].label if sample.boxes else sample.label, split].append((split, sample))
+            groups[sample.labels[-1], split].append((split, sample))
     # By digest, which is a fixed shuffle.
     shuffled = [sorted(groups[key], key=lambda item: item[1].digest)[:SAMPLES_DRAWN] for key in sorted(groups)]
     turns = (item for turn in itertools.zip_longest(*shuffled) for item in turn if item)

@@ -10,8 +10,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mmx.data import Box
-from mmx.data.images import decode_image, read_bytes
+from mmx.data import Box, read_image
 
 RIGHT, WRONG = "#15703a", "#b3261e"
 LINE_HEIGHT = 20
@@ -24,7 +23,7 @@ def viewable(path: str, side: int, brighten: bool | None = None) -> Image.Image:
 
     By default, that is done for a grey picture that would look nearly black.
     """
-    pixels = decode_image(read_bytes(path), path, least_side=side)[0]
+    pixels = read_image(path, least_side=side)
     pixels = pixels if pixels.shape[2] == 3 else pixels[..., 0]
     if brighten is None:
         brighten = pixels.ndim == 2 and pixels.mean() < 0.12 * pixels.max()

@@ -9,17 +9,17 @@ from typing import Any
 
 from mmx import MmxError
 from mmx.data import UNSPLIT, AnnotationFile, Box, Dataset, ProblemError, Sample, Source, split_named
+from mmx.data.annotations import head_of
 from mmx.data.names import IMAGE_WORDS, NameIndex, folder_of, is_for_images, split_of_folder, stem_of
 from mmx.data.writing import copy_image
 from mmx.files import shown, write_text
 from mmx_formats.class_names import Numbering, category_names, id_order, id_text
-from mmx_formats.coco_results import read_predictions
+from mmx_formats.coco_results import ENTRY, read_predictions
 from mmx_formats.pairing import counterparts
 
 __all__ = ["TASKS", "fits", "read", "read_predictions", "write"]
 
 TASKS = ("detection",)
-_ANNOTATION = rb'"image_id"\s*:'
 _SNIFFED = 200
 
 
@@ -37,8 +37,7 @@ def _annotation_files(source: Source) -> list[str]:
     for position, name in enumerate(names):
         if position == _SNIFFED and not found:
             break
-        with open(source.path(name), "rb") as file:
-            head = file.read(2**18).replace(b"\0", b"")
+        head = head_of(source.path(name), 2**18)
         # Lists of predictions start with "[".
         if re.match(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', head, re.DOTALL):
             found.append(name)
@@ -112,7 +111,7 @@ def _read_file(file: AnnotationFile, classes: dict[str, int]) -> tuple[list[Samp
     samples = _samples(document["images"], file)
 
     def line(place: int) -> int | None:
-        return file.line_of(_ANNOTATION, place)
+        return file.line_of(ENTRY, place)
 
     boxes: dict[str, dict[int, Box]] = defaultdict(dict)
     for place, entry in enumerate(annotations):

@@ -10,7 +10,8 @@ from mmx.data.names import stem_of
 from mmx.files import shown
 from mmx_formats.class_names import category_names, described, id_text, numbered, read_names
 
-_ENTRY = rb'"image_id"\s*:'
+# Found once in each annotation or result, which gives its line.
+ENTRY = rb'"image_id"\s*:'
 
 
 def read_predictions(source: Source, dataset: Dataset, split: str, ids: ClassIds) -> Predictions | None:
@@ -35,7 +36,7 @@ def read_predictions(source: Source, dataset: Dataset, split: str, ids: ClassIds
     except (KeyError, TypeError, ValueError, OverflowError):
         place = next((place for place, entry in enumerate(entries) if not _is_result(entry)), 0)
         message = f"prediction {place + 1} needs an image_id, a category_id, a score, and a bbox of four numbers."
-        raise file.error(message, file.line_of(_ENTRY, place)) from None
+        raise file.error(message, file.line_of(ENTRY, place)) from None
     boxes[:, 2:] += boxes[:, :2]
 
     keys = list(map(id_text, category_ids))
@@ -54,7 +55,7 @@ def read_predictions(source: Source, dataset: Dataset, split: str, ids: ClassIds
     for index, key in enumerate(keys):
         if key not in numbering:
             message = f"the category_id {key} has no name ({described(numbering)}). Give the model's with --names."
-            raise file.error(message, file.line_of(_ENTRY, int(np.argmax(label == index))))
+            raise file.error(message, file.line_of(ENTRY, int(np.argmax(label == index))))
     # Ultralytics names the file in each entry.
     named = [{"id": entry["image_id"], "file_name": entry["file_name"]} for entry in entries if "file_name" in entry]
     images = _images(image_ids, whole.get("images") or named, dataset.splits[split])

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from xml.parsers import expat
 
 from mmx.data import UNSPLIT, AnnotationFile, Box, Dataset, Problem, ProblemError, Sample, Source
-from mmx.data.annotations import MAX_LABEL_BYTES
+from mmx.data.annotations import MAX_LABEL_BYTES, head_of
 from mmx.data.names import class_name, folder_of, split_of_list
 from mmx.data.writing import copy_image
 from mmx.files import write_text
@@ -33,8 +33,7 @@ def fits(source: Source) -> bool:
 
 
 def _is_voc(path: str) -> bool:
-    with open(path, "rb") as file:
-        return re.search(rb"<annotation[\s>/]", file.read(2048).replace(b"\0", b"")) is not None
+    return re.search(rb"<annotation[\s>/]", head_of(path, 2048)) is not None
 
 
 def read(source: Source) -> Dataset:
