@@ -7,6 +7,14 @@ class MmxError(Exception):
     """A mistake that the user can fix. The message names the file, the cause and the fix."""
 
 
+class DownloadError(MmxError):
+    """Pretrained weights can't be had. `other_fix` is how to give a copy of them."""
+
+    def __init__(self, url: str, cause: str, other_fix: str = "name a copy with --weights FILE") -> None:
+        self.what = f"Can't download {url} ({cause})."
+        super().__init__(f"{self.what}\nStart from random weights with --weights none, or {other_fix}.")
+
+
 def did_you_mean(name: str, choices: Iterable[str], listing: bool = True, cutoff: float = 0.6) -> str:
     """A sentence, with a leading space, that offers the nearest choice or lists a few. May be empty."""
     from difflib import get_close_matches

@@ -14,11 +14,10 @@ from mmx.data.predictions import align, find_images, read_predictions
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import count, some
-from mmx.metrics.average_precision import COCO_MOST_DETECTIONS
 from mmx.metrics.boxes import Detections
 from mmx.metrics.detection import DetectionScores, check_metric
 from mmx.results import FolderScore, Result, Scores
-from mmx.scoring import score_boxes, score_labels
+from mmx.scoring import box_notes, fixed_thresholds, score_boxes, score_labels
 
 
 def eval(
@@ -40,8 +39,6 @@ def eval(
     and `first_id` is what they count from.
     """
     check_metric(metric)
-    if conf is not None and not 0 <= conf <= 1:
-        raise MmxError(f"--conf must lie between 0 and 1, not {conf}.")
     path, ids = (
         existing(predictions, "predictions"),
         ClassIds(str(existing(names, "--names")) if names else "", first_id),
@@ -102,28 +99,10 @@ def _score_boxes(
         raise MmxError("The predicted boxes are fractions of the image. In JSON they must be in pixels.")
     if (detections.sides < 0).any():
         raise MmxError("A predicted box has a negative width or height. Check the order of its four numbers.")
-    if unlabelled := sum(not sample.label_file for sample in samples):
-        notes.append(f"Counted {count(unlabelled, 'image')} with no label file as holding no object.")
-    if (
-        metric == "coco"
-        and len(boxes)
-        and _most_of_a_class(detections) > COCO_MOST_DETECTIONS < _most_boxes(dataset, split)
-    ):
-        notes.append("COCO's rule scores only 100 boxes of a class in an image. --metric voc has no such limit.")
-    if conf is None:
-        notes.append("Each class has its best threshold for this split, which flatters F1. --conf sets a fixed one.")
-    thresholds = None if conf is None else np.full(len(predictions.classes), conf)
-    return score_boxes(samples, detections, predictions.classes, metric, thresholds)
-
-
-def _most_of_a_class(detections: Detections) -> int:
-    return int(
-        np.unique(detections.image * (detections.label.max() + 1) + detections.label, return_counts=True)[1].max()
-    )
-
-
-def _most_boxes(dataset: Dataset, split: str) -> int:
-    return max(len(sample.boxes) for sample in dataset.splits[split])
+    thresholds = fixed_thresholds(conf, len(predictions.classes))
+    scores, folders = score_boxes(samples, detections, predictions.classes, metric, thresholds)
+    notes += box_notes(samples, scores, conf is not None)
+    return scores, folders
 
 
 def _check_numbering(scores: DetectionScores, predictions: Predictions, where: str, notes: list[str]) -> None:

@@ -12,16 +12,17 @@ from mmx.data import UNSPLIT, Dataset, Sample, split_named
 from mmx.data.inspection import examine
 from mmx.data.leaks import partition_copies
 from mmx.data.names import SPLITS
-from mmx.data.opening import DEMO_PREFIX, choose_split, open_configured
+from mmx.data.opening import DEMO_PREFIX, choose_split, drop_missing_images, open_configured
 from mmx.data.records import report_problems
 from mmx.data.remembering import load_fingerprints
 from mmx.data.twins import Twins
 from mmx.errors import MmxError, did_you_mean
-from mmx.files import PathLike
+from mmx.files import PathLike, shown
 from mmx.messages import count, some
+from mmx.metrics.detection import check_metric
 from mmx.model import Model, load
-from mmx.results import Result
-from mmx.scoring import score_labels
+from mmx.results import Result, Scores
+from mmx.scoring import box_notes, score_boxes, score_labels
 
 
 def test(
@@ -32,6 +33,8 @@ def test(
     data_format: str | None = None,
     split: str | None = None,
     keep_leaks: bool = False,
+    metric: str | None = None,
+    conf: float | None = None,
     show: bool = False,
     show_dir: PathLike | None = None,
     device: str | None = None,
@@ -40,9 +43,15 @@ def test(
     """Score a run folder or a checkpoint, by default the latest run on its own data.
 
     Copies of training images are left out, unless `keep_leaks` is set or the training split is asked for.
-    `show` writes the report with drawn images; `show_dir` draws every image into that folder.
+    `show` writes the report with drawn images; `show_dir` draws every image into that folder. A detector is scored
+    by the `metric` and at the thresholds of its validation, unless `metric` or `conf` is given.
     """
     loaded = load(model, config=config, device=device, cfg_options=cfg_options)
+    thresholds = loaded.thresholds(conf)
+    if metric and loaded.task != "detection":
+        raise MmxError("--metric is for detectors.")
+    rule = metric or loaded.settings["val_cfg"].get("metric", "coco")
+    check_metric(rule)
     configured = section(loaded.settings, "data", DataSettings)
     data = configured.path if data is None and "data.path" in (cfg_options or {}) else data
     dataset = _open_data(loaded, configured, data, data_format)
@@ -70,8 +79,14 @@ def test(
     if loaded.card["data"]["simulated"] and not dataset.simulated:
         remarks.append("The model was trained on simulated data.")
 
-    probabilities = loaded.probabilities([sample.path for sample in samples])
-    scores, folders = score_labels(samples, probabilities.argmax(axis=1), loaded.classes)
+    paths = [sample.path for sample in samples]
+    scores: Scores
+    if loaded.task == "detection":
+        scores, folders = score_boxes(samples, loaded.detections(paths), loaded.classes, rule, thresholds)
+        remarks += box_notes(samples, scores, thresholds is not None)
+    else:
+        probabilities = loaded.probabilities(paths)
+        scores, folders = score_labels(samples, probabilities.argmax(axis=1), loaded.classes)
     result = Result(
         split,
         len(samples),
@@ -86,22 +101,29 @@ def test(
         checkpoint=loaded.path.absolute(),
     )
     if show or show_dir:
-        from mmx.report.writing import write_report
+        from mmx.report.classifier_page import write_classifier_report
+        from mmx.report.detector_page import write_detector_report
+        from mmx.report.writing import place_report
 
-        variant = repr((config, cfg_options, keep_leaks)) if config or cfg_options or keep_leaks else ""
-        write_report(result, loaded, dataset, samples, probabilities, Path(show_dir) if show_dir else None, variant)
+        options = config, cfg_options or None, keep_leaks or None, metric, conf
+        variant = repr(options) if any(option is not None for option in options) else ""
+        place_report(result, loaded, dataset, Path(show_dir) if show_dir else None, variant)
+        if loaded.task == "detection":
+            write_detector_report(result, loaded, samples, bool(show_dir))
+        else:
+            write_classifier_report(result, loaded, samples, probabilities, bool(show_dir))
     return result
 
 
 def _open_data(model: Model, configured: DataSettings, path: PathLike | None, data_format: str | None) -> Dataset:
-    if path is None:
+    if path is None and model.card["data"]["source"]:
         path, data_format = model.card["data"]["source"], data_format or model.card["data"]["format"]
         if not (str(path).startswith(DEMO_PREFIX) or Path(str(path)).exists()):
             raise MmxError(f"The model's data is no longer at {path}. Say where it is with --data PATH.")
     # Other data may be in another format, and may lack classes that the config changes.
     dataset = open_configured(replace(configured, format=None), path, data_format, (*SPLITS, UNSPLIT))
-    if dataset.task != model.card["task"]:
-        raise MmxError(f"{dataset.title} is {dataset.task} data. For class folders, add --data-format folders.")
+    dataset.refuse_other_task(model.task, shown(model.path))
+    drop_missing_images(dataset)
     return dataset
 
 
@@ -130,15 +152,23 @@ def _choose_samples(
 
 
 def _match_classes(samples: list[Sample], dataset: Dataset, classes: list[str]) -> tuple[list[Sample], list[str]]:
-    """Relabel by name with the model's classes. Images of other classes can't be scored."""
+    """Relabel by name with the model's classes. Images or boxes of other classes can't be scored."""
     index = {name: position for position, name in enumerate(classes)}
-    names = [dataset.classes[sample.label] for sample in samples]
-    known = [replace(sample, label=index[name]) for sample, name in zip(samples, names, strict=True) if name in index]
-    unknown = sorted(set(names) - index.keys())
-    if not known:
-        raise MmxError(f"{dataset.title} has the classes {some(unknown)}, and the model knows {some(classes)}.")
+    new = {label: index[name] for label, name in enumerate(dataset.classes) if name in index}
+    labels = [label for sample in samples for label in sample.labels if label >= 0]
+    unknown = [dataset.classes[label] for label in labels if label not in new]
+    names = sorted(set(unknown))
+    if len(unknown) == len(labels):
+        raise MmxError(f"{dataset.title} has the classes {some(names)}, and the model knows {some(classes)}.")
+    if dataset.task == "detection":
+        known = [
+            replace(sample, boxes=[box._replace(label=new[box.label]) for box in sample.boxes if box.label in new])
+            for sample in samples
+        ]
+    else:
+        known = [replace(sample, label=new[sample.label]) for sample in samples if sample.label in new]
     if not unknown:
         return known, []
-    hint = did_you_mean(unknown[0], classes, listing=False)
-    left_out = count(len(samples) - len(known), "image")
-    return known, [f"Left out {left_out} of classes that the model doesn't know: {some(unknown)}.{hint}"]
+    left_out = count(len(unknown), "box", "boxes") if dataset.task == "detection" else count(len(unknown), "image")
+    hint = did_you_mean(names[0], classes, listing=False)
+    return known, [f"Left out {left_out} of classes that the model doesn't know: {some(names)}.{hint}"]

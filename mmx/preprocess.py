@@ -1,15 +1,22 @@
 """Test-time preprocessing: `frame`, then `scale`, in NumPy, driven by a small spec that travels with the weights."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from mmx.data.images import full_scale, read_image
+from mmx.data import Sample
+from mmx.data.images import decode_image, full_scale, read_bytes
 from mmx.errors import MmxError, did_you_mean
 from mmx.files import PathLike, shown
 from mmx.openmmlab.opencv import cv2
 
-_CHOICES = {"depth": ("uint8", "float", "peak"), "fit": ("stretch", "cover", "contain")}
+Size = tuple[int, int]
+
+_CHOICES = {"depth": ("uint8", "float", "peak"), "fit": ("stretch", "cover", "contain"), "order": ("rgb", "bgr")}
 MAX_SIDE = 16384
 
 
@@ -21,7 +28,10 @@ class Preprocess:
     depth: "uint8" gives 0 to 255, as photo transforms expect; "float" gives 0 to 1 with the file's full depth;
         "peak" divides each image by its own greatest value.
     resize, fit: "stretch" makes both sides `resize` long, "cover" the shorter and "contain" the longer.
+    limit: the most that the longer side may then be.
     pad, crop: the central `crop` pixels square, filled with `pad` (0 to 1) where the image is smaller.
+    stride: in place of a crop, for detectors: the whole image, padded to multiples of `stride`.
+    order: "bgr" reverses the channels.
     power, mean, std: values from 0 to 1 become (value ** power - mean) / std.
     """
 
@@ -29,8 +39,11 @@ class Preprocess:
     depth: str = "uint8"
     resize: int | None = None
     fit: str = "cover"
+    limit: int | None = None
     pad: float = 0.0
     crop: int | None = None
+    stride: int | None = None
+    order: str = "rgb"
     power: float = 1.0
     mean: float | tuple[float, ...] = 0.0
     std: float | tuple[float, ...] = 1.0
@@ -41,11 +54,13 @@ class Preprocess:
                 raise MmxError(f"preprocess.{key} can't be {value!r}.{did_you_mean(str(value), choices)}")
         if self.channels not in (1, 2, 3):
             raise MmxError(f"preprocess.channels must be 1, 2 or 3, not {self.channels!r}.")
-        for key in ("resize", "crop"):
+        for key in ("resize", "limit", "crop", "stride"):
             if (value := getattr(self, key)) is not None and not (isinstance(value, int) and 0 < value <= MAX_SIDE):
                 raise MmxError(f"preprocess.{key} must be None or 1 to {MAX_SIDE} pixels, not {value!r}.")
-        if self.crop is None and not (self.resize and self.fit == "stretch"):
-            raise MmxError("preprocess must give every image one size: set crop, or resize with fit='stretch'.")
+        if self.crop is None and not (self.resize and (self.stride or self.fit == "stretch")):
+            raise MmxError(
+                "preprocess needs a crop, or resize with fit='stretch', or for a detector resize and stride."
+            )
         for key in ("pad", "power", "mean", "std"):
             values = np.asarray(getattr(self, key))
             if values.dtype.kind not in "if" or values.size not in (1, self.channels):
@@ -60,19 +75,75 @@ class Preprocess:
         """The side of the network's input."""
         return self.crop or self.resize or 0
 
+    @property
+    def fill(self) -> float:
+        """`pad`, as a value of a framed image."""
+        return round(self.pad * 255) if self.depth == "uint8" else self.pad
 
-def frame(image: np.ndarray, spec: Preprocess, margin: int = 0) -> np.ndarray:
-    """The steps before augmentation. `margin` widens the crop on every side, to leave room for shifts."""
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        """What `scale` makes of each 8-bit value."""
+        return _scale_values(np.arange(256).reshape(1, 256, 1).repeat(self.channels, axis=2), self)
+
+
+class Placement(NamedTuple):
+    """Where an image lies in the network's input. Each field is (width, height); corners are rows of x1, y1, x2, y2."""
+
+    original: Size
+    resized: Size
+    canvas: Size
+
+    @property
+    def factors(self) -> np.ndarray:
+        return np.divide(self.resized * 2, self.original * 2)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return (np.subtract(self.canvas * 2, self.resized * 2) + 1) // 2
+
+    def to_input(self, corners: np.ndarray) -> np.ndarray:
+        return (corners.clip(0, self.original * 2) * self.factors + self.offsets).clip(0, self.canvas * 2)
+
+    def table_to_image(self, table: np.ndarray) -> np.ndarray:
+        """The way back, for rows that start with their corners."""
+        return np.hstack([((table[:, :4] - self.offsets) / self.factors).clip(0, self.original * 2), table[:, 4:]])
+
+
+def place(size: Size, spec: Preprocess, margin: int = 0) -> Placement:
+    """`margin` widens the canvas on every side, to leave room for shifts."""
+    resized = size
+    if spec.resize and spec.fit == "stretch":
+        resized = spec.resize, spec.resize
+    elif spec.resize:
+        factor = min(spec.resize / (min if spec.fit == "cover" else max)(size), (spec.limit or math.inf) / max(size))
+        resized = max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+    step = spec.stride or 1
+    width, height = ((spec.crop or math.ceil(side / step) * step) + 2 * margin for side in resized)
+    return Placement(size, resized, (width, height))
+
+
+def frame(image: np.ndarray, spec: Preprocess, margin: int = 0, original: Size | None = None) -> np.ndarray:
+    """The steps before augmentation. `original` is the image's real size, where it was decoded at a smaller one."""
     image = _to_depth(_to_channels(image, spec.channels), spec.depth)
-    if spec.resize:
-        image = _resize(image, spec.resize, spec.fit)
-    fill = round(spec.pad * 255) if spec.depth == "uint8" else spec.pad
-    return centre_crop(image, spec.size + 2 * margin, fill)
+    size = image.shape[1], image.shape[0]
+    _, resized, canvas = place(original or size, spec, margin)
+    if resized != size:
+        method = cv2.INTER_AREA if math.prod(resized) < math.prod(size) else cv2.INTER_LINEAR
+        image = np.atleast_3d(cv2.resize(image, resized, interpolation=method))
+    return _centred(image, canvas, spec.fill)
 
 
 def scale(images: np.ndarray, spec: Preprocess) -> np.ndarray:
     """The step after augmentation, on one framed image or a stack of them."""
-    values = images.astype(np.float32)
+    if spec.order == "bgr":
+        images = images[..., ::-1]
+    if images.dtype == np.uint8:
+        return cv2.LUT(images.reshape(-1, *images.shape[-2:]), spec._levels).reshape(images.shape)
+    return _scale_values(images, spec)
+
+
+def _scale_values(images: np.ndarray, spec: Preprocess) -> np.ndarray:
+    values = images.astype(np.float32, order="C")
     if spec.depth == "uint8":
         values /= 255
     if spec.power != 1:
@@ -84,12 +155,12 @@ def scale(images: np.ndarray, spec: Preprocess) -> np.ndarray:
     return values
 
 
-def centre_crop(image: np.ndarray, size: int, fill: float = 0) -> np.ndarray:
-    height, width = min(image.shape[0], size), min(image.shape[1], size)
+def _centred(image: np.ndarray, size: Size, fill: float) -> np.ndarray:
+    height, width = min(image.shape[0], size[1]), min(image.shape[1], size[0])
     top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
     # Rounded up, so that a wider crop keeps the picture where a narrower one has it.
-    down, across = (size - height + 1) // 2, (size - width + 1) // 2
-    canvas = np.full((size, size, image.shape[2]), fill, image.dtype)
+    down, across = (size[1] - height + 1) // 2, (size[0] - width + 1) // 2
+    canvas = np.full((size[1], size[0], image.shape[2]), fill, image.dtype)
     canvas[down : down + height, across : across + width] = image[top : top + height, left : left + width]
     return canvas
 
@@ -123,18 +194,23 @@ def _to_depth(image: np.ndarray, depth: str) -> np.ndarray:
     return (values.clip(0, 1) * 255).round().astype(np.uint8)
 
 
-def _resize(image: np.ndarray, size: int, fit: str) -> np.ndarray:
-    height, width = image.shape[:2]
-    factor = size / (min(height, width) if fit == "cover" else max(height, width))
-    target = (size, size) if fit == "stretch" else (max(round(width * factor), 1), max(round(height * factor), 1))
-    method = cv2.INTER_AREA if target[0] * target[1] < width * height else cv2.INTER_LINEAR
-    return np.atleast_3d(cv2.resize(image, target, interpolation=method))
-
-
-def read_framed(path: PathLike, spec: Preprocess, margin: int = 0) -> np.ndarray:
+def read_framed(path: PathLike, spec: Preprocess, margin: int = 0) -> tuple[np.ndarray, Placement]:
     """`frame` for a file, with the file's name in any complaint."""
-    image = read_image(path)
+    # A large JPEG decodes several times faster at a fraction of its size. A peak needs every pixel.
+    image, (width, height, _) = decode_image(read_bytes(path), path, spec.resize if spec.depth != "peak" else None)
     try:
-        return frame(image, spec, margin)
+        return frame(image, spec, margin, (width, height)), place((width, height), spec, margin)
     except MmxError as error:
         raise MmxError(f"{shown(path)}: {error}") from None
+
+
+def input_box_sizes(samples: Sequence[Sample], spec: Preprocess) -> np.ndarray:
+    """(boxes, 2): the width and height of each box but crowd regions, in pixels of the network's input."""
+    factors = {size: place(size, spec).factors[:2] for size in {sample.size for sample in samples} if size}
+    rows = [
+        (box.x2 - box.x1, box.y2 - box.y1, *factors[sample.size])
+        for sample in samples
+        for box in sample.boxes
+        if sample.size and not box.crowd
+    ]
+    return np.reshape(rows, (-1, 2, 2)).prod(axis=1)

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mmx.data import Sample
+from mmx.errors import MmxError
+from mmx.messages import count
+from mmx.metrics.average_precision import COCO_MOST_DETECTIONS
 from mmx.metrics.boxes import Detections, Truths
 from mmx.metrics.classification import ClassificationScores, score_classification
 from mmx.metrics.detection import DetectionScores, score_detection
@@ -37,6 +40,26 @@ def score_boxes(
         return score_detection(*part, classes, metric, scores.thresholds)
 
     return scores, _by_subfolder(samples, score_part)
+
+
+def box_notes(samples: Sequence[Sample], scores: DetectionScores, thresholds_given: bool) -> list[str]:
+    """What limits the figures of `score_boxes`."""
+    notes = []
+    if unlabelled := sum(not sample.label_file for sample in samples):
+        notes.append(f"Counted {count(unlabelled, 'image')} with no label file as holding no object.")
+    truths = scores.outcomes.truths
+    most = np.unique(truths.image * len(scores.per_class) + truths.label, return_counts=True)[1].max(initial=0)
+    if scores.metric == "coco" and most > COCO_MOST_DETECTIONS:
+        notes.append("COCO's rule scores only 100 boxes of a class in an image. --metric voc has no such limit.")
+    if not thresholds_given:
+        notes.append("Each class has its best threshold for this split, which flatters F1. --conf sets a fixed one.")
+    return notes
+
+
+def fixed_thresholds(conf: float | None, classes: int) -> np.ndarray | None:
+    if conf is not None and not 0 <= conf <= 1:
+        raise MmxError(f"--conf must lie between 0 and 1, not {conf}.")
+    return None if conf is None else np.full(classes, conf)
 
 
 def _by_subfolder(samples: Sequence[Sample], score: Callable[[np.ndarray], Scores]) -> list[FolderScore]:

@@ -4,15 +4,17 @@ import json
 import platform
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from mmx.config.checking import check_components
-from mmx.config.fitting import fit_to_classes, fit_to_request
+from mmx.config.defaults import task_of
+from mmx.config.fitting import fit_to_classes, fit_to_crowding, fit_to_request
 from mmx.config.loading import load_config
+from mmx.config.pretrained import NO_WEIGHTS, choose_weights
 from mmx.config.reading import Settings
 from mmx.config.sections import DataSettings, section
 from mmx.config.stored import to_stored
@@ -21,7 +23,7 @@ from mmx.data.inspection import data_fingerprint
 from mmx.data.opening import open_configured
 from mmx.data.preparing import Preparation, prepare_for_training
 from mmx.data.remembering import save_fingerprints
-from mmx.errors import MmxError
+from mmx.errors import DownloadError, MmxError
 from mmx.files import PathLike, shown
 from mmx.machine import usable_cores
 from mmx.messages import count, log, some
@@ -30,7 +32,7 @@ from mmx.plugins.manager import installed
 from mmx.results import FEW_IN_CLASS, Result
 from mmx.runs import WORK_DIRS, create_run, refuse_used
 
-_LIBRARIES = ("mmx", "torch", "torchvision", "mmengine", "mmdet", "mmpretrain", "numpy", "pillow")
+_LIBRARIES = ("mmx", "torch", "torchvision", "mmengine", "mmdet", "mmpretrain", "timm", "numpy", "pillow")
 
 
 def train(
@@ -44,15 +46,21 @@ def train(
     time: str | float | None = None,
     imgsz: int | None = None,
     batch: int | None = None,
+    weights: PathLike | None = None,
+    freeze: Sequence[str] = (),
     seed: int | None = None,
     amp: bool = False,
     device: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Train into a new run folder, and return the best checkpoint's scores on the validation split."""
+    """Train into a new run folder, and return the best checkpoint's scores on the validation split.
+
+    `weights` is a run, a checkpoint or a URL to start from, or "none" for random weights.
+    """
     started = monotonic()
     config_path, settings = load_config(config, cfg_options)
-    fit_to_request(settings, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed)
+    fit_to_request(settings, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed, freeze=freeze)
+    choose_weights(settings, weights)
     work_dir = work_dir or settings.get("work_dir")
     settings.pop("work_dir", None)
     folder = Path(work_dir).expanduser() if work_dir else None
@@ -63,15 +71,14 @@ def train(
     configured = section(settings, "data", DataSettings)
     dataset = open_configured(configured, data, data_format)
     settings["data"].update(path=dataset.source, **({"format": data_format} if data_format else {}))
-    if dataset.task != "classification":
-        raise MmxError(
-            f"{dataset.title} holds boxes ({dataset.format}), and mmx trains only classifiers. If its images lie in "
-            "class folders, add --data-format folders."
-        )
+    dataset.refuse_other_task(task_of(settings), config_path.name)
     dataset.refuse_writing(folder or WORK_DIRS, "Run from another folder, or give a --work-dir outside it.")
     prepared = prepare_for_training(dataset, configured)
     fit_to_classes(settings, len(dataset.classes))
-    stored = to_stored(settings)
+    if dataset.task == "detection":
+        fit_to_crowding(settings, max(len(sample.boxes) for sample in dataset.splits["train"]))
+    # Only to refuse what can't be stored, before the slow imports.
+    to_stored(settings)
 
     from mmx.engine.device import choose_device
     from mmx.engine.trainer import Trainer
@@ -80,7 +87,16 @@ def train(
         check_components({key: value for key, value in settings.items() if key != "data"})
     except MmxError as error:
         raise MmxError(f"{shown(config_path)}{' with --cfg-options' if cfg_options else ''}: {error}") from None
-    trainer = Trainer(settings, dataset, choose_device(device), amp)
+    try:
+        trainer = Trainer(settings, dataset, choose_device(device), amp)
+    except DownloadError as error:
+        # A demo has to work offline. With real data, random weights would quietly give a worse model.
+        if not dataset.simulated:
+            raise
+        log.warning(f"{error.what} The demo goes on without.")
+        choose_weights(settings, NO_WEIGHTS)
+        trainer = Trainer(settings, dataset, choose_device(device), amp)
+    stored = to_stored(settings)
     card = _describe(dataset, stored, prepared)
     where = f"{trainer.device}" + (f" ({count(usable_cores(), 'thread')})" if trainer.device.type == "cpu" else "")
     seed = settings["randomness"]["seed"]
@@ -119,7 +135,7 @@ def train(
 
 def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict[str, Any]:
     """What both the manifest and each checkpoint say of the run."""
-    trained = Counter(sample.label for sample in dataset.splits["train"])
+    trained = Counter(label for sample in dataset.splits["train"] for label in set(sample.labels))
     scarce = [f"{name} ({trained[i]})" for i, name in enumerate(dataset.classes) if trained[i] < FEW_IN_CLASS]
     text = json.dumps(stored)
     used = [
@@ -132,7 +148,7 @@ def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict
     ]
     return {
         "id": uuid.uuid4().hex,
-        "task": "classification",
+        "task": dataset.task,
         "classes": dataset.classes,
         "data": {
             "source": dataset.source,

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 import mmx
+from shapes import TINY_DETECTOR, write_shapes
 from support import TINY_CONFIG, write, write_classes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -17,6 +18,8 @@ if "MMX_TEST_DATA" in os.environ:
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["MMX_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    # Nothing listens there, so no test can reach the model zoo.
+    os.environ["MMX_OPENMMLAB_URL"] = "http://127.0.0.1:0"
 
 
 @pytest.fixture(autouse=True)
@@ -38,3 +41,25 @@ def stripes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, own_cache, config, stripes):
     return mmx.train(config, data=stripes, epochs=8, work_dir=tmp_path_factory.mktemp("trained") / "run")
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("config") / "tiny_detector.py", TINY_DETECTOR)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    counts = {"train": 32, "val": 8, "test/day": 5, "test/night": 4}
+    return write_shapes(tmp_path_factory.mktemp("data") / "shapes", counts, negatives=1)
+
+
+@pytest.fixture(scope="session")
+def few_shapes(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("data") / "few", {"train": 4, "val": 2}, negatives=1)
+
+
+@pytest.fixture(scope="session")
+def trained_detector(tmp_path_factory, own_cache, detector, shapes):
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    return mmx.train(detector, data=shapes, epochs=40, work_dir=folder, cfg_options={"train_cfg.val_interval": 10})

@@ -1,6 +1,8 @@
 """The package as users install it. Its environment borrows the dependencies of the one that runs the tests."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -64,3 +66,16 @@ def test_both_commands_run_from_an_empty_folder(route, wheel, repository, tmp_pa
     assert trained["simulated"] and tested["simulated"]
     assert tested["metrics"]["accuracy"] >= 0.9
     assert "simulated" in Path(tested["report"]).read_text()
+
+
+def test_our_yolos_equal_ultralytics_own(tmp_path):
+    venv.create(tmp_path)
+    python = tmp_path / "bin" / "python"
+    write(next(tmp_path.glob("lib/*/site-packages")) / "borrowed.pth", sysconfig.get_path("purelib"))
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "ultralytics==8.4.190")
+    run(sys.executable, "-m", "pip", "--python", python, "install", "psutil", "requests")
+    script, own_settings = ROOT / "tools" / "ultralytics_parity.py", {"YOLO_CONFIG_DIR": str(tmp_path)}
+    output = run(sys.executable, script, python, "--models", "yolov8n,yolov10n,yolov10m", env=os.environ | own_settings)
+    rows = re.findall(r"([\d,]+) parameters against ([\d,]+);.* differ by (\S+), boxes by (\S+)", output)
+    assert len(rows) == 3
+    assert all(ours == theirs and float(raw) < 1e-4 and float(boxes) < 0.01 for ours, theirs, raw, boxes in rows)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional
 
 from mmx import MmxError
-from mmx.preprocess import Preprocess, frame, scale
+from mmx.preprocess import Preprocess, frame, place, scale
 from support import scene
 
 sides = st.integers(1, 60)
@@ -56,3 +56,16 @@ def test_peak_depth_ignores_the_files_scale():
 def test_an_image_that_the_spec_would_spoil_is_refused(spec, value, cause):
     with pytest.raises(MmxError, match=cause):
         preprocess(np.full((4, 4, 1), value, np.float32), Preprocess(crop=4, **spec))
+
+
+@given(st.integers(20, 400), st.integers(20, 400), st.sampled_from(["contain", "cover", "stretch"]))
+def test_a_box_follows_its_pixels_into_the_input_and_back(width, height, fit):
+    spec = Preprocess(channels=1, depth="float", resize=100, fit=fit, limit=150, stride=32)
+    image, box = np.zeros((height, width, 1), np.float32), np.array([[4, 6, width // 2, height - 3]])
+    image[6 : height - 3, 4 : width // 2] = 1
+    framed, placement = frame(image, spec)[..., 0], place((width, height), spec)
+    assert framed.shape[::-1] == placement.canvas and not np.mod(placement.canvas, 32).any()
+    corners = placement.to_input(box)
+    centre = [(framed * (along + 0.5)).sum() / framed.sum() for along in np.indices(framed.shape)[::-1]]
+    np.testing.assert_allclose(corners.reshape(2, 2).mean(axis=0), centre, atol=0.5)
+    np.testing.assert_allclose(placement.table_to_image(corners), box, atol=1e-9)

@@ -8,7 +8,9 @@ import torch
 from PIL import Image, ImageOps
 
 import mmx
+from mmx.config.defaults import task_of
 from mmx.config.find import named_configs
+from mmx.config.loading import load_config
 from mmx.runs import Run
 from support import ROOT, TINY_CONFIG, real_data, save, snapshot, write, write_classes
 
@@ -117,9 +119,13 @@ def test_bfloat16_trains(config, stripes, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [item.name for item in named_configs() if not item.name.startswith("_")])
-def test_every_shipped_config_trains(name, tmp_path):
-    data = write_classes(tmp_path, {"across": 2, "down": 2})
-    result = mmx.train(name, data=data, epochs=1)
+def test_every_shipped_config_trains(name, tmp_path, few_shapes):
+    settings = load_config(name)[1]
+    if task_of(settings) == "detection":
+        smallest = {"model.scale": "n"} if "scale" in settings["model"] else {}
+        result = mmx.train(name, data=few_shapes, epochs=1, imgsz=64, weights="none", cfg_options=smallest)
+    else:
+        result = mmx.train(name, data=write_classes(tmp_path, {"across": 2, "down": 2}), epochs=1)
     assert (result.split, result.images, result.used_for_selection) == ("val", 2, True)
     assert Path(result.checkpoint).exists()
 

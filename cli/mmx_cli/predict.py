@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 import mmx
@@ -9,15 +11,28 @@ from mmx_cli.printing import print_json, print_table
 @click.argument("model")
 @click.argument("images", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--config", metavar="CONFIG", help="Build the network from this config, as custom_imports need.")
+@click.option(
+    "--conf", type=float, metavar="X", help="The least score of a box. Default: validation's best for its class."
+)
 @options.device
 @options.as_json
-def predict(model: str, images: tuple[str, ...], config: str | None, device: str | None, as_json: bool) -> None:
-    """Name the class of each image.
+def predict(model: str, images: tuple[str, ...], conf: float | None, as_json: bool, **arguments: Any) -> None:
+    """Name the class of each image, or find its boxes.
 
     MODEL is a run folder or a checkpoint. A SOURCE is an image file or a folder of them.
     """
-    results = mmx.load(model, config=config, device=device).predict(images)
+    loaded = mmx.load(model, **arguments)
+    results = [result.to_json() for result in loaded.predict(images, conf)]
     if as_json:
-        print_json({"results": [result.to_json() for result in results]})
+        print_json({"results": results})
+    elif loaded.task == "classification":
+        rows = [[result["source"], result["label"], f"{result['score']:.1%}"] for result in results]
+        print_table(["image", "label", "score"], rows, right=[2])
     else:
-        print_table(["image", "label", "score"], [[r.source, r.label, f"{r.score:.1%}"] for r in results], right=[2])
+        rows = [[result["source"], *cells] for result in results for cells in _box_cells(result["detections"])]
+        print_table(["image", "label", "score", "x1", "y1", "x2", "y2"], rows, right=range(2, 7))
+
+
+def _box_cells(detections: list[dict[str, Any]]) -> list[list[Any]]:
+    rows = [[found["label"], f"{found['score']:.1%}", *map(round, found["box"])] for found in detections]
+    return rows or [["(nothing)", *[""] * 5]]

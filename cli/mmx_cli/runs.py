@@ -22,7 +22,7 @@ def runs(folder: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"runs": found})
     elif found:
-        header = ["run", "started", "status", "time", "best epoch", "val F1", "data"]
+        header = ["run", "started", "status", "time", "best epoch", "validation", "data"]
         print_table(header, map(_row, found), right=[3, 4, 5])
     else:
         click.echo("No runs yet. Start one with: mmx train configs/fusar_aconvnet.py")
@@ -34,6 +34,10 @@ def _row(run: dict[str, Any]) -> list[str]:
         shown(run["run"]),
         f"{datetime.fromisoformat(run['created']).astimezone():%Y-%m-%d %H:%M}",
         run["status"],
-        *([clock(run["seconds"]), best["epoch"], f"{best['macro_f1']:.2%}"] if best else ["-"] * 3),
+        *([clock(run["seconds"]), best["epoch"], _score(best)] if best else ["-"] * 3),
         f"{run['data']} (simulated)" if run["simulated"] else shown(run["data"]),
     ]
+
+
+def _score(best: dict[str, float]) -> str:
+    return f"mAP {best['map']:.2%}" if "map" in best else f"F1 {best['macro_f1']:.2%}"

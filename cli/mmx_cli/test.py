@@ -16,6 +16,8 @@ from mmx_cli.printing import print_result
 @options.data_format
 @options.split
 @click.option("--keep-leaks", is_flag=True, help="Also score images that the model was trained on, or copies of them.")
+@click.option("--metric", metavar="NAME", help="coco, voc or voc07, for detectors. Default: the run's own.")
+@click.option("--conf", type=float, metavar="X", help="One threshold for all classes. Default: validation's best.")
 @click.option("--show", is_flag=True, help="Write the report and drawn images; open it where there is a display.")
 @click.option("--show-dir", metavar="DIR", help="Write the report into DIR, with every image drawn.")
 @options.device

@@ -17,6 +17,8 @@ from mmx_cli.printing import print_result
 @click.option("--time", metavar="10m", help="Fit the whole command, schedule and all, into this wall time.")
 @click.option("--imgsz", type=int, metavar="N", help="The side of the network's input, in pixels.")
 @click.option("--batch", type=int, metavar="N", help="The most images in one step.")
+@click.option("--weights", metavar="FILE", help="Start from a run or a checkpoint, or from random weights with 'none'.")
+@click.option("--freeze", metavar="PART", multiple=True, help="Keep a part of the model, such as backbone, as it is.")
 @click.option("--seed", type=int, metavar="N", help="Seeds weights, order and augmentation, not the split.")
 @click.option("--amp", is_flag=True, help="Use mixed precision where the hardware has it.")
 @options.device

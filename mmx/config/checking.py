@@ -9,7 +9,7 @@ from mmx.errors import MmxError, did_you_mean
 # Sections whose `type` is not a registry's name.
 _OTHER_TYPES = {"nms", "nms_cfg", "bbox_params"}
 # What the Runner passes in itself.
-_SUPPLIED = {"self", "runner", "params", "samples", "preprocess"}
+_SUPPLIED = {"self", "runner", "params", "samples", "classes", "preprocess"}
 _DATALOADER_KEYS = (
     *("dataset", "sampler", "batch_size", "num_workers"),
     *("pin_memory", "persistent_workers", "prefetch_factor", "timeout"),

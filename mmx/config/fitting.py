@@ -2,83 +2,35 @@
 
 import math
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mmx.config.overrides import TOP_LEVEL_KEYS
+from mmx.config.defaults import task_of
 from mmx.config.reading import Settings
-from mmx.config.sections import dict_at, section
-from mmx.errors import MmxError, did_you_mean
+from mmx.config.sections import section
+from mmx.errors import MmxError
 from mmx.messages import log
 from mmx.preprocess import Preprocess
 
-_DEFAULTS: Settings = {
-    "default_scope": "mmpretrain",
-    "data": {},
-    "randomness": {"seed": 0},
-    "train_cfg": {"type": "ProgressLoop"},
-    "val_cfg": {"type": "ValidationLoop"},
-    "val_evaluator": [],
-    "default_hooks": {"logger": {"type": "LoggerHook", "interval": 50}},
-    "optim_wrapper": {"type": "OptimWrapper"},
-    "train_dataloader": {
-        "batch_size": 32,
-        "dataset": {"type": "CachedImages"},
-        "sampler": {"type": "EpochSampler"},
-    },
-    "val_dataloader": {
-        "batch_size": 32,
-        "dataset": {"type": "CachedImages"},
-        "sampler": {"type": "EpochSampler", "shuffle": False},
-    },
-}
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
+# MMDetection's transforms and batch augmentations give sizes in pixels under these keys.
+_PIXEL_KEYS = ("scale", "scales", "img_scale", "crop_size", "size", "border", "random_size_range")
+_STRIDE = 32
 
 
-def complete(settings: Settings) -> Settings:
-    """The keys that mmx reads, with its defaults filled in. Anything else is a variable of the config file."""
-    for key in settings.keys() - TOP_LEVEL_KEYS:
-        if key in ("load_from", "resume") and settings[key]:
-            raise MmxError(f"{key} is not supported. To start from weights, give the model an init_cfg.")
-        if hint := did_you_mean(key, TOP_LEVEL_KEYS, listing=False, cutoff=0.87):
-            raise MmxError(f"mmx reads no key '{key}'.{hint}")
-    for key in ("model", "preprocess", "optim_wrapper", "train_cfg"):
-        if not isinstance(settings.get(key), dict):
-            raise MmxError(f"it has no `{key} = dict(...)`. Start from one of `mmx configs`: _base_ = 'mmx::NAME.py'.")
-    for key, default in _DEFAULTS.items():
-        if isinstance(default, dict):
-            dict_at(settings, key)
-    # OpenMMLab's schedules choose their loop this way.
-    if settings["train_cfg"].pop("by_epoch", True) is not True:
-        raise MmxError("train_cfg.by_epoch must be True: mmx counts in epochs, or in --time.")
-    return _with_defaults({key: value for key, value in settings.items() if key in TOP_LEVEL_KEYS}, _DEFAULTS)
+def dicts_in(node: Any, where: str = "") -> Iterator[tuple[str, Settings]]:
+    """Every dict in a part of a config, outermost first, with its dotted key."""
+    if isinstance(node, dict):
+        yield where, node
+    if isinstance(node, dict | list | tuple):
+        for key, child in list(node.items() if isinstance(node, dict) else enumerate(node)):
+            yield from dicts_in(child, f"{where}.{key}".lstrip("."))
 
 
-def unused_keys(written: Settings) -> list[str]:
-    """Top-level keys that look like settings, and whose values are nowhere among those that mmx reads."""
-    read = repr([value for key, value in written.items() if key in TOP_LEVEL_KEYS])
-    return [
-        key
-        for key, value in written.items()
-        if key not in TOP_LEVEL_KEYS
-        and value
-        and (isinstance(value, dict | list) or key in ("max_epochs", "epochs", "batch_size", "lr"))
-        and not re.search(
-            rf"(?<![\w.]){re.escape(repr(value)[1:-1] if isinstance(value, dict | list) else repr(value))}(?![\w.])",
-            read,
-        )
-    ]
-
-
-def _with_defaults(values: Any, defaults: Any) -> Any:
-    if not isinstance(defaults, dict):
-        return values
-    if not isinstance(values, dict) or values.get("type", defaults.get("type")) != defaults.get("type"):
-        return values
-    filled = {
-        key: _with_defaults(values.get(key, {} if isinstance(default, dict) else default), default)
-        for key, default in defaults.items()
-    }
-    return {**filled, **{key: value for key, value in values.items() if key not in filled}}
+def change(node: Settings, where: str, key: str, value: Any) -> None:
+    if (old := node.get(key)) != value:
+        log.info(f"Set {where}.{key} to {value}" + (f" (was {old})" if old is not None else ""))
+        node[key] = value
 
 
 def fit_to_request(
@@ -89,6 +41,7 @@ def fit_to_request(
     imgsz: int | None = None,
     batch: int | None = None,
     seed: int | None = None,
+    freeze: Sequence[str] = (),
 ) -> None:
     loop = settings["train_cfg"]
     if loop["type"] != "ProgressLoop":
@@ -103,14 +56,19 @@ def fit_to_request(
         settings["train_dataloader"]["batch_size"] = batch
     if seed is not None:
         settings["randomness"]["seed"] = seed
+    if freeze:
+        loop["frozen"] = [freeze] if isinstance(freeze, str) else list(freeze)
     if imgsz is not None:
+        _whole_number("--imgsz", imgsz, 1)
         _fit_input_size(settings, imgsz)
     _whole_number("train_cfg.max_epochs", loop.get("max_epochs"), 1)
     _whole_number("--epochs", 1 if loop.get("epochs") is None else loop["epochs"], 1)
     _whole_number("The seed", settings["randomness"]["seed"], 0)
     for key in ("train_dataloader", "val_dataloader"):
         _whole_number(f"{key}.batch_size", settings[key]["batch_size"], 1)
-    section(settings, "preprocess", Preprocess)
+    spec = section(settings, "preprocess", Preprocess)
+    if spec.stride and not spec.crop and task_of(settings) == "classification":
+        raise MmxError("A classifier needs one size for every image. Set preprocess.crop in place of stride.")
     for key in ("train_dataloader", "val_dataloader"):
         images = settings[key]["dataset"]
         for step in images.get("pipeline") or () if isinstance(images, dict) else ():
@@ -140,34 +98,57 @@ def parse_duration(value: str | float) -> float:
 
 def _fit_input_size(settings: Settings, size: int) -> None:
     spec = section(settings, "preprocess", Preprocess)
-    for key in ("resize", "crop"):
+    for key in ("resize", "limit", "crop"):
         if old := getattr(spec, key):
-            _change(settings["preprocess"], "preprocess", key, round(old * size / spec.size))
+            change(settings["preprocess"], "preprocess", key, round(old * size / spec.size))
+    if task_of(settings) == "detection" and size != spec.size:
+        _scale_pipelines(settings, size / spec.size)
+
+
+def _scale_pipelines(settings: Settings, factor: float) -> None:
+    def scaled(value: Any, step: int) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(scaled(item, step) for item in value)
+        # A float is a share, not pixels.
+        if not (isinstance(value, int) and value):
+            return value
+        return int(math.copysign(max(round(abs(value) * factor / step), 1) * step, value))
+
+    parts = settings["train_dataloader"]["dataset"], settings["model"]["data_preprocessor"]
+    sized = [(step, key) for _, step in dicts_in(parts) for key in _PIXEL_KEYS if key in step]
+    for step, key in sized:
+        step[key] = scaled(step[key], _STRIDE // 2 if key == "border" else _STRIDE)
+    if sized:
+        log.info(f"Scaled the sizes in the training pipeline by {factor:.3g}")
 
 
 def fit_to_classes(settings: Settings, classes: int) -> None:
     """Size the model for the data's classes and the preprocessing's channels."""
     model = settings["model"]
-    if not all(isinstance(model.get(part), dict) for part in ("backbone", "head")):
-        raise MmxError("mmx can fit only a classifier with model.backbone and model.head to the data.")
-    if "num_classes" not in model["head"]:
-        raise MmxError("model.head has no num_classes, so mmx can't size it for the data. Add num_classes=None.")
-    _set_everywhere(model, "model", "num_classes", classes)
+    if not isinstance(model.get("backbone"), dict) or (task_of(settings) != "detection" and "head" not in model):
+        raise MmxError("mmx can fit only a model with a backbone and a head, bbox_head or roi_head to the data.")
+    if not (sized := class_counts(model)):
+        raise MmxError("The model's head has no num_classes, so mmx can't size it for the data. Add num_classes=None.")
+    for where, node in sized:
+        change(node, where, "num_classes", classes)
     if "in_channels" in model["backbone"]:
-        _change(
-            model["backbone"], "model.backbone", "in_channels", section(settings, "preprocess", Preprocess).channels
-        )
+        change(model["backbone"], "model.backbone", "in_channels", section(settings, "preprocess", Preprocess).channels)
 
 
-def _set_everywhere(node: Settings, where: str, key: str, value: int) -> None:
-    if key in node:
-        _change(node, where, key, value)
-    for name, child in node.items():
-        if isinstance(child, dict) and name != "backbone":
-            _set_everywhere(child, f"{where}.{name}", key, value)
+def class_counts(model: Settings) -> list[tuple[str, Settings]]:
+    """The parts of a model that have a `num_classes` for the data's classes. Proposals have no classes."""
+    own = ("model.backbone", "model.rpn_head")
+    return [
+        (where, node) for where, node in dicts_in(model, "model") if "num_classes" in node and not where.startswith(own)
+    ]
 
 
-def _change(node: Settings, where: str, key: str, value: int) -> None:
-    if node[key] != value:
-        log.info(f"Set {where}.{key} to {value}" + (f" (was {node[key]})" if node[key] is not None else ""))
-        node[key] = value
+def fit_to_crowding(settings: Settings, most_boxes: int) -> None:
+    """A detector's limits on its answers must leave room for the fullest image."""
+    model = settings["model"]
+    wanted = min(2 * most_boxes, model.get("num_queries") or math.inf)
+    for where, node in dicts_in(model.get("test_cfg"), "model.test_cfg"):
+        if 0 < node.get("max_per_img", 0) < wanted:
+            change(node, where, "max_per_img", wanted)
+        if 0 < node.get("nms_pre", 0) < 5 * wanted:
+            change(node, where, "nms_pre", 5 * wanted)

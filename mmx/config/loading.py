@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mmx.config.defaults import complete, unused_keys
 from mmx.config.find import find_config
-from mmx.config.fitting import complete, unused_keys
 from mmx.config.overrides import apply_overrides
 from mmx.config.reading import Settings, read_config, run_custom_imports
+from mmx.config.stock import adapt_stock
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import log, some
@@ -17,6 +18,7 @@ def load_config(reference: PathLike, overrides: Mapping[str, Any] | None = None)
     path = find_config(reference)
     written = read_config(path)
     try:
+        written = adapt_stock(written, path)
         # Defaults first, so that an override can reach or suggest a key that the file leaves out.
         settings = {**written, **complete(written)}
     except MmxError as error:

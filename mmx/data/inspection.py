@@ -98,5 +98,11 @@ def _header(path: str) -> Geometry | str:
 
 def data_fingerprint(dataset: Dataset) -> str:
     """Changes with any image, label or split, and not with names or places."""
-    rows = sorted((split, sample.digest, dataset.classes[sample.label]) for split, sample in dataset.samples())
+
+    def labels(sample: Sample) -> str:
+        if dataset.task == "classification":
+            return dataset.classes[sample.label]
+        return ascii(sorted((dataset.classes[box.label], *map(round, box[1:7])) for box in sample.boxes))
+
+    rows = sorted((split, sample.digest, labels(sample)) for split, sample in dataset.samples())
     return hashlib.sha256(ascii(rows).encode()).hexdigest()[:16]

@@ -118,6 +118,16 @@ class Dataset:
         if self.holds(path):
             raise MmxError(f"{shown(path)} lies inside the data set {self.title}, where mmx never writes. {fix}")
 
+    def refuse_other_task(self, task: str, model: str) -> None:
+        if self.task == task:
+            return
+        if task == "detection":
+            raise MmxError(f"{model} is a detector, and {self.title} has no boxes: it was read as '{self.format}'.")
+        raise MmxError(
+            f"{model} is a classifier, and {self.title} holds boxes ({self.format}). detect.py trains on those. If its "
+            "images lie in class folders, add --data-format folders."
+        )
+
     def report_problems(self, splits: Iterable[str]) -> None:
         """Raise the first fatal problem of these splits. Otherwise warn of the first of each kind."""
         wanted = {None, *splits}

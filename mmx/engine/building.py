@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 from mmengine.config import ConfigDict
+from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 
 from mmx.config.reading import Settings
@@ -27,4 +28,5 @@ def building(what: str, settings: Settings) -> Iterator[None]:
 
 def build_model(settings: Settings) -> torch.nn.Module:
     with building("model", settings):
-        return MODELS.build(ConfigDict(copy.deepcopy(settings["model"])))
+        # In one process, plain batch norm does the same, and works on any device.
+        return revert_sync_batchnorm(MODELS.build(ConfigDict(copy.deepcopy(settings["model"]))))

@@ -2,15 +2,18 @@
 
 import io
 import json
-import pickle
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from mmx.engine.unpickling import unpickle
 from mmx.errors import MmxError
 from mmx.files import replacing, shown
+from mmx.plugins import WeightImporter
+from mmx.plugins.manager import declared, resolve, skipped_plugins
 from mmx.runs import FORMAT_VERSION, check_format
+from mmx.weights import Weights
 
 
 def save_checkpoint(path: Path, card: dict[str, Any], contents: dict[str, Any]) -> None:
@@ -21,17 +24,27 @@ def save_checkpoint(path: Path, card: dict[str, Any], contents: dict[str, Any]) 
         scratch.write_bytes(buffer.getbuffer())
 
 
-def load_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-    """Returns (card, weights)."""
-    try:
-        contents = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise MmxError(f"{shown(path)} is not an mmx checkpoint: it holds more than tensors and plain data.") from None
-    except PermissionError:
-        raise
-    except Exception:  # A damaged archive raises all kinds.
-        raise MmxError(f"{shown(path)} is not a whole checkpoint: it is truncated, or another kind of file.") from None
+def _own_card(contents: Any, path: Path) -> dict[str, Any] | None:
+    """None for a file that mmx didn't write."""
     text = contents.get("mmx") if isinstance(contents, dict) else None
-    card = json.loads(text) if isinstance(text, str) else {}
+    if not isinstance(text, str):
+        return None
+    card: dict[str, Any] = json.loads(text)
     check_format(card, path)
-    return card, contents["state_dict"]
+    return card
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Any] | None, Weights]:
+    """The card, if mmx wrote the file, and the weights."""
+    contents = unpickle(path)
+    if card := _own_card(contents, path):
+        return card, Weights(contents["state_dict"], "an mmx checkpoint", card["classes"])
+    # Other plugins come first: OpenMMLab's format is any plain dictionary of tensors.
+    for importer in reversed(declared(WeightImporter).values()):
+        try:
+            if weights := resolve(importer)(contents):
+                return None, weights
+        except MmxError as error:
+            raise MmxError(f"{shown(path)}: {error}") from None
+    kinds = ", ".join(["mmx", *declared(WeightImporter)])
+    raise MmxError(f"{shown(path)} is not a checkpoint of a kind that mmx reads: {kinds}.{skipped_plugins()}")

@@ -1,6 +1,5 @@
 """The hook that fills the run folder and moves the progress bar."""
 
-import math
 from numbers import Real
 from time import monotonic
 from typing import Any
@@ -8,18 +7,17 @@ from typing import Any
 from mmengine.hooks import Hook
 
 from mmx.engine.checkpoints import save_checkpoint
-from mmx.errors import MmxError
 from mmx.messages import Advance
-from mmx.metrics.classification import ClassificationScores
+from mmx.results import Scores
 from mmx.runs import Run
 
 
 class RunRecorder(Hook):
-    """After each validation: a row of metrics, `last`, and `best` by macro F1, with ties going to the lower loss."""
+    """After each validation: a row of metrics, `last`, and `best` as the validation loop ranks them."""
 
     # After EMAHook has put the trained weights back.
     priority = "VERY_LOW"
-    best_scores: ClassificationScores
+    best_scores: Scores
 
     def __init__(self, run: Run, card: dict[str, Any], advance: Advance) -> None:
         self.run, self.card, self.advance = run, card, advance
@@ -36,9 +34,7 @@ class RunRecorder(Hook):
         self.advance(loop.progress, text)
 
     def after_val_epoch(self, runner: Any, metrics: Any = None) -> None:
-        loop = runner.train_loop
-        if not math.isfinite(metrics["val_loss"]):
-            raise MmxError(f"The validation loss is {metrics['val_loss']}. Lower optim_wrapper.optimizer.lr.")
+        loop, validation = runner.train_loop, runner.val_loop
         row = {
             "epoch": runner.epoch,
             "progress": loop.progress,
@@ -50,18 +46,14 @@ class RunRecorder(Hook):
         }
         self.rows.append(row)
         self.losses.clear()
-        self.validation_text = f"  val loss {row['val_loss']:.3f}  F1 {row['macro_f1']:.1%}"
+        self.validation_text = f"  {validation.summary.format_map(row)}"
 
         contents = {"state_dict": runner.model.state_dict(), "optimizer": runner.optim_wrapper.state_dict()}
         runner.call_hook("before_save_checkpoint", checkpoint=contents)
-        card = {**self.card, "validation": row}
+        card = {**self.card, "validation": row, **validation.chosen()}
         save_checkpoint(self.run.checkpoint("last"), card, contents)
-        if self.best is None or _rank(row) >= _rank(self.best):
-            self.best, self.best_scores = row, runner.val_loop.scores
+        if self.best is None or validation.rank(row) >= validation.rank(self.best):
+            self.best, self.best_scores = row, validation.scores
             save_checkpoint(self.run.checkpoint("best"), card, {"state_dict": contents["state_dict"]})
         self.run.save("metrics", self.rows)
         self.run.update(best=self.best, seconds=row["seconds"])
-
-
-def _rank(row: dict[str, float]) -> tuple[float, float]:
-    return row["macro_f1"], -row["val_loss"]

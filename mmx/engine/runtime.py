@@ -1,29 +1,33 @@
 """Runs a checkpoint's network with torch."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from mmx.config.checking import check_components
+from mmx.config.defaults import task_of
 from mmx.config.reading import Settings
 from mmx.config.stored import refuse_code
 from mmx.engine.building import build_model
 from mmx.engine.components import registered_as
 from mmx.engine.dataset import as_inputs
 from mmx.engine.device import choose_device, use_fast_layout
+from mmx.engine.inference import as_table, detect
+from mmx.engine.transfer import fit_to_weights, transfer
 from mmx.errors import MmxError
 from mmx.files import shown
 from mmx.messages import some
+from mmx.weights import Weights
 
 
 class TorchRuntime:
     """`trusted` says that the settings come from a config file that the user named, not from the checkpoint."""
 
-    def __init__(
-        self, settings: Settings, weights: dict[str, torch.Tensor], path: Path, device: str | None, trusted: bool
-    ) -> None:
-        self.device = choose_device(device)
+    def __init__(self, settings: Settings, weights: Weights, path: Path, device: str | None, trusted: bool) -> None:
+        self.device, self.task = choose_device(device), task_of(settings)
         needed = {key: settings[key] for key in ("model", "default_scope")}
         try:
             if not trusted:
@@ -31,17 +35,25 @@ class TorchRuntime:
             check_components(needed)
         except MmxError as error:
             raise MmxError(f"{shown(path)}: {error}") from None
+        fit_to_weights(needed["model"], weights)
         self.model = build_model(needed)
-        expected = {name: value.shape for name, value in self.model.state_dict().items()}
-        found = {name: value.shape for name, value in weights.items()}
-        if differing := [name for name in {**expected, **found} if expected.get(name) != found.get(name)]:
-            raise MmxError(f"{shown(path)} holds another network than the config: {some(differing, 3)} differ.")
-        self.model.load_state_dict(weights)
+        result = transfer(weights, self.model)
+        if differing := result.reshaped + result.fresh + result.unused:
+            raise MmxError(
+                f"{shown(path)} holds another network than the config: {some(differing, 3)} differ. "
+                f"{weights.fits}".rstrip()
+            )
         self.model.to(self.device).eval()
         use_fast_layout(self.model, self.device)
 
     @torch.inference_mode()
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        """From preprocessed images (N, H, W, C) to class probabilities (N, classes)."""
-        outputs = self.model.test_step({"inputs": as_inputs(images)})  # type: ignore[operator]
-        return torch.stack([sample.pred_score for sample in outputs]).float().cpu().numpy()
+    def __call__(self, images: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """For each preprocessed image (H, W, C), its class probabilities or its table of boxes in input pixels."""
+        if self.task == "detection":
+            return [as_table(output) for output in detect(self.model, [as_inputs(image) for image in images])]
+        outputs = self.model.test_step({"inputs": as_inputs(np.stack(images))})  # type: ignore[operator]
+        return [sample.pred_score.float().cpu().numpy() for sample in outputs]
+
+    def report_sections(self, box_sizes: np.ndarray) -> list[tuple[str, str, Any]]:
+        """(title, text, Matplotlib figure) from each part of the model that has a section of its own."""
+        return [part.report_section(box_sizes) for part in self.model.modules() if hasattr(part, "report_section")]  # type: ignore[operator]

@@ -1,8 +1,8 @@
 """Which images an epoch holds, in which order and in which batches."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,14 +43,25 @@ class EpochSampler:
         return iter((rng.permutation(order) if self.shuffle else np.sort(order)).tolist())
 
 
+class Draw(NamedTuple):
+    """One use of an image. `progress` is the run's from 0 to 1, and `epochs` its expected length."""
+
+    image: int
+    seed: int
+    progress: float = 0.0
+    epochs: float = math.inf
+
+
 class SeededBatches:
-    """Cuts a sampler's epoch into batches of (index, seed), so that augmentation is the same in any worker.
+    """Cuts a sampler's epoch into batches of draws, so that augmentation is the same in any worker.
 
     The batches are of nearly equal size: a last batch of two images would disturb batch norm's statistics.
     """
 
     def __init__(self, sampler: Any, batch_size: int, seed: int) -> None:
         self.sampler, self.batch_size, self.seed, self.epoch = sampler, batch_size, seed, 0
+        # From a batch's place in the epoch to the draws' last two fields. The loop sets it.
+        self.stage: Callable[[int], tuple[float, float]] = lambda batch: (0.0, math.inf)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -59,9 +70,13 @@ class SeededBatches:
     def __len__(self) -> int:
         return math.ceil(len(self.sampler) / self.batch_size)
 
-    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
+    def __iter__(self) -> Iterator[list[Draw]]:
         order = list(self.sampler)
         draws = list(zip(order, seeds_for(self.seed, Purpose.SAMPLE, self.epoch, len(order)), strict=True))
         batches = len(self)
         for index in range(batches):
-            yield draws[index * len(draws) // batches : (index + 1) * len(draws) // batches]
+            stage = self.stage(index)
+            yield [
+                Draw(*draw, *stage)
+                for draw in draws[index * len(draws) // batches : (index + 1) * len(draws) // batches]
+            ]

@@ -10,20 +10,21 @@ from torch.utils.data import DataLoader
 from mmx.config.reading import Settings
 from mmx.config.sections import section
 from mmx.data import Dataset
-from mmx.engine.building import build_model, building
+from mmx.engine.building import building
 from mmx.engine.device import has_fast_bfloat16, use_fast_layout
+from mmx.engine.inference import detect
 from mmx.engine.recording import RunRecorder
-from mmx.engine.sampler import SeededBatches
+from mmx.engine.sampler import Draw, SeededBatches
 from mmx.engine.seeding import seed_everything
+from mmx.engine.starting import starting_model
 from mmx.engine.validation import for_validation
 from mmx.errors import MmxError, describe
 from mmx.messages import log, progress
-from mmx.metrics.classification import ClassificationScores
 from mmx.openmmlab.amp import BFloat16OptimWrapper
 from mmx.openmmlab.logs import close_logger
 from mmx.openmmlab.runner import QuietRunner
-from mmx.openmmlab.weights import reporting_loaded_weights
 from mmx.preprocess import Preprocess
+from mmx.results import Scores
 from mmx.runs import Run
 
 # The loop steps the schedulers and seeds the samplers, and RunRecorder saves the checkpoints.
@@ -38,11 +39,11 @@ class Trainer:
         if taken := [name for name in _REPLACED_HOOKS if settings["default_hooks"].get(name)]:
             raise MmxError(f"default_hooks.{taken[0]} has no effect: mmx's loop does that job. Remove it.")
         seed_everything(settings["randomness"]["seed"])
-        self.model = build_model(settings).to(device)
+        self.model = starting_model(settings, dataset).to(device)
         use_fast_layout(self.model, device)
         self.loaders = {split: self._loader(dataset, split) for split in ("train", "val")}
         self.optim_wrapper = {**settings["optim_wrapper"], **(self._mixed_precision() if amp else {})}
-        self._try_a_batch()
+        self._try_a_batch(dataset.task)
 
     def _loader(self, dataset: Dataset, split: str) -> DataLoader:
         options = copy.deepcopy(self.settings[f"{split}_dataloader"])
@@ -64,18 +65,21 @@ class Trainer:
         return {}
 
     @torch.no_grad()
-    def _try_a_batch(self) -> None:
+    def _try_a_batch(self, task: str) -> None:
         self.model.eval()
         for loader in self.loaders.values():
-            batch = loader.dataset.__getitems__([(0, 0)])  # type: ignore[attr-defined]
+            batch = loader.dataset.__getitems__([Draw(0, 0)])  # type: ignore[attr-defined]
             try:
-                self.model(**for_validation(self.model, batch), mode="loss")
+                if task == "detection":
+                    detect(self.model, batch["inputs"])
+                else:
+                    self.model(**for_validation(self.model, batch), mode="loss")
             except Exception as error:
-                shape = " x ".join(map(str, batch["inputs"].shape[1:]))
+                shape = " x ".join(map(str, batch["inputs"][0].shape))
                 hint = ". Give the backbone an in_channels." * ("channels" in str(error))
                 raise MmxError(f"The model can't take inputs of {shape}: {describe(error)}{hint}") from error
 
-    def train(self, run: Run, card: dict[str, Any], started: float) -> ClassificationScores:
+    def train(self, run: Run, card: dict[str, Any], started: float) -> Scores:
         """Returns the best checkpoint's validation scores. `started` is when the command began."""
         settings = copy.deepcopy(self.settings)
         with progress("Training") as advance:
@@ -98,7 +102,7 @@ class Trainer:
                 )
             runner.started = started
             try:
-                with DefaultScope.overwrite_default_scope(settings["default_scope"]), reporting_loaded_weights():
+                with DefaultScope.overwrite_default_scope(settings["default_scope"]):
                     runner.train()
             except Exception as error:
                 runner.logger.exception("Training failed")

@@ -8,14 +8,15 @@ from mmx.preprocess import Preprocess, read_framed, scale
 
 
 class FrameImage(BaseTransform):
-    """Reads `img_path`. Adds `img` (height, width, channels), `img_shape` and the network's `input_size`."""
+    """Reads `img_path`. Adds `img` (H, W, C), `img_shape`, `placement`, `input_size` and `pad_value`."""
 
     def __init__(self, margin: int = 0, **spec: Any) -> None:
         self.spec, self.margin = Preprocess(**spec), margin
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = read_framed(results["img_path"], self.spec, self.margin)
-        return {**results, "img": image, "img_shape": image.shape[:2], "input_size": self.spec.size}
+        image, placement = read_framed(results["img_path"], self.spec, self.margin)
+        added = {"img": image, "img_shape": image.shape[:2], "placement": placement}
+        return {**results, **added, "input_size": self.spec.size, "pad_value": self.spec.fill}
 
 
 class ScaleImage(BaseTransform):

@@ -1,12 +1,22 @@
-"""Validation with the same NumPy metrics as `mmx test`, and with the loss that training minimises."""
+"""Validation with the same NumPy metrics as `mmx test`."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.runner import ValLoop
 
+from mmx.engine.inference import as_table, detect
+from mmx.errors import MmxError
+from mmx.metrics.boxes import Detections, Truths
 from mmx.metrics.classification import ClassificationScores, score_classification
+from mmx.metrics.detection import DetectionScores, check_metric, score_detection
+
+Row = dict[str, float]
+
+# A score differs in its last digits between batch sizes, which must not drop the box that set the threshold.
+_THRESHOLD_SLACK = 1e-5
 
 
 def for_validation(model: Any, batch: dict[str, Any]) -> dict[str, Any]:
@@ -18,36 +28,100 @@ def for_validation(model: Any, batch: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-class ValidationLoop(ValLoop):
-    """Metrics named in `val_evaluator` are computed as well."""
+class _Validation(ValLoop):
+    """Metrics named in `val_evaluator` are computed as well. `summary` formats a row for the progress bar."""
 
-    scores: ClassificationScores
+    summary: str
 
     def __init__(self, runner: Any, dataloader: Any, evaluator: Any) -> None:
         super().__init__(runner, dataloader, evaluator)
+        self.classes = dataloader.dataset.metainfo["classes"]
+
+    def predict(self, batch: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+        """The model's data samples, and what `score` needs of each."""
+        raise NotImplementedError
+
+    def score(self, answers: list[Any]) -> Row:
+        raise NotImplementedError
+
+    def rank(self, row: Row) -> tuple[float, ...]:
+        """The best checkpoint has the greatest."""
+        raise NotImplementedError
+
+    def chosen(self) -> dict[str, Any]:
+        """What the last validation chose, for the checkpoint to carry."""
+        return {}
 
     @torch.no_grad()
-    def run(self) -> dict[str, float]:
-        runner, model = self.runner, self.runner.model
+    def run(self) -> Row:
+        runner = self.runner
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
-        model.eval()
-        total_loss = 0.0
-        labels = []
+        runner.model.eval()
+        answers = []
         for index, batch in enumerate(self.dataloader):
             runner.call_hook("before_val_iter", batch_idx=index, data_batch=batch)
-            data = for_validation(model, batch)
-            features = model.extract_feat(data["inputs"])
-            loss, _ = model.parse_losses(model.head.loss(features, data["data_samples"]))
-            outputs = model.head.predict(features, data["data_samples"])
-            total_loss += loss.item() * len(outputs)
-            labels += [(sample.gt_label.item(), sample.pred_label.item()) for sample in outputs]
+            outputs, found = self.predict(batch)
+            answers += found
             if self.evaluator.metrics:
                 self.evaluator.process(data_samples=outputs, data_batch=batch)
             runner.call_hook("after_val_iter", batch_idx=index, data_batch=batch, outputs=outputs)
-        truth, predicted = np.array(labels).T
-        self.scores = score_classification(truth, predicted, self.dataloader.dataset.metainfo["classes"])
-        metrics = {**self.evaluator.evaluate(len(labels)), "val_loss": total_loss / len(labels), **self.scores.metrics}
+        metrics = {**self.evaluator.evaluate(len(answers)), **self.score(answers)}
         runner.call_hook("after_val_epoch", metrics=metrics)
         runner.call_hook("after_val")
         return metrics
+
+
+class ValidationLoop(_Validation):
+    """For classifiers, with the loss that training minimises."""
+
+    summary = "val loss {val_loss:.3f}  F1 {macro_f1:.1%}"
+    scores: ClassificationScores
+
+    def predict(self, batch: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+        model = self.runner.model
+        data = for_validation(model, batch)
+        features = model.extract_feat(data["inputs"])
+        loss = model.parse_losses(model.head.loss(features, data["data_samples"]))[0].item()
+        outputs = model.head.predict(features, data["data_samples"])
+        return outputs, [(sample.gt_label.item(), sample.pred_label.item(), loss) for sample in outputs]
+
+    def score(self, answers: list[Any]) -> Row:
+        truth, predicted, losses = map(np.array, zip(*answers, strict=True))
+        if not math.isfinite(loss := float(losses.mean())):
+            raise MmxError(f"The validation loss is {loss}. Lower optim_wrapper.optimizer.lr.")
+        self.scores = score_classification(truth, predicted, self.classes)
+        return {"val_loss": loss, **self.scores.metrics}
+
+    def rank(self, row: Row) -> tuple[float, ...]:
+        return row["macro_f1"], -row["val_loss"]
+
+
+class BoxValidationLoop(_Validation):
+    """For detectors. `metric` is the rule for average precision, here and in `mmx test`."""
+
+    summary = "mAP {map:.1%}  mAP50 {map50:.1%}"
+    scores: DetectionScores
+
+    def __init__(self, runner: Any, dataloader: Any, evaluator: Any, metric: str = "coco") -> None:
+        check_metric(metric)
+        super().__init__(runner, dataloader, evaluator)
+        self.metric = metric
+
+    def predict(self, batch: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+        outputs = detect(self.runner.model, batch["inputs"], batch["data_samples"])
+        return outputs, [(sample.img_id, sample.placement.table_to_image(as_table(sample))) for sample in outputs]
+
+    def score(self, answers: list[Any]) -> Row:
+        tables = dict(answers)
+        truths = Truths.of([self.dataloader.dataset.samples[index] for index in tables])
+        self.scores = score_detection(truths, Detections.of(list(tables.values())), self.classes, self.metric)
+        if self.scores.metrics["map"] is None:
+            raise MmxError(f"The '{self.metric}' rule ignores every box of the validation split. Label more images.")
+        return {name: value for name, value in self.scores.metrics.items() if value is not None}
+
+    def rank(self, row: Row) -> tuple[float, ...]:
+        return (0.9 * row["map"] + 0.1 * row["map50"],)
+
+    def chosen(self) -> dict[str, Any]:
+        return {"thresholds": (self.scores.thresholds - _THRESHOLD_SLACK).tolist()}

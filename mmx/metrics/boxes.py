@@ -35,6 +35,14 @@ class _Rows:
 class Detections(_Rows):
     score: np.ndarray
 
+    @classmethod
+    def of(cls, tables: Sequence[np.ndarray]) -> "Detections":
+        """From a table for each image, with rows of x1, y1, x2, y2, score and label. Empty boxes are dropped."""
+        table = np.concatenate([np.empty((0, 6)), *tables])
+        image = np.repeat(np.arange(len(tables)), [len(rows) for rows in tables])
+        detections = cls(image, table[:, 5].astype(int), table[:, :4], table[:, 4])
+        return detections[(detections.sides > 0).all(axis=1)]
+
 
 @dataclass(frozen=True)
 class Truths(_Rows):

@@ -32,6 +32,22 @@ class BoxScore:
 
 
 @dataclass(frozen=True)
+class Outcomes:
+    """What became of each box, as flags in the order of `detections` and `truths`.
+
+    `hit`: it matches a true box. `counted`: it is not on an ignored one. `kept`: counted, and sure enough for its
+    class's threshold. `missed`: the true box counts, and no kept detection of its class matches it.
+    """
+
+    detections: Detections
+    hit: np.ndarray
+    counted: np.ndarray
+    kept: np.ndarray
+    truths: Truths
+    missed: np.ndarray
+
+
+@dataclass(frozen=True)
 class DetectionScores:
     """`confusion[true, predicted]` counts boxes; its last row holds false alarms, and its last column misses.
 
@@ -44,6 +60,7 @@ class DetectionScores:
     confusion: np.ndarray
     thresholds: np.ndarray
     metric: str
+    outcomes: Outcomes
 
 
 def check_metric(metric: str) -> None:
@@ -104,7 +121,8 @@ def score_detection(
         BoxScore(name, int(totals[label]), *(float(column[label]) if totals[label] else None for column in columns))
         for label, name in enumerate(classes)
     ]
-    return DetectionScores(metrics, per_class, confusion, thresholds, metric)
+    outcomes = Outcomes(detections, is_hit, counted, kept, truths, ~ignored & ~_marked(right.truth, len(truths)))
+    return DetectionScores(metrics, per_class, confusion, thresholds, metric, outcomes)
 
 
 def _marked(rows: np.ndarray, total: int) -> np.ndarray:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from mmengine.config import Config
 from mmengine.logging import MMLogger
-from mmengine.model import revert_sync_batchnorm
 from mmengine.runner import Runner
 
 from mmx.openmmlab.logs import open_logger
@@ -34,7 +33,20 @@ class QuietRunner(Runner):
 
     def wrap_model(self, model_wrapper_cfg: Any, model: torch.nn.Module) -> torch.nn.Module:
         # The stock Runner takes the first device that exists, with no way to choose another.
-        return revert_sync_batchnorm(model.to(self.device))
+        return model.to(self.device)
+
+    def _init_model_weights(self) -> None:
+        """The model arrives with its starting weights, so that a failed download leaves no run behind."""
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        # `paramwise_cfg` makes a group of each tensor, which multiplies the cost of every step and scheduler.
+        wrapper = super().build_optim_wrapper(optim_wrapper)
+        groups: dict[str, dict[str, Any]] = {}
+        for group in wrapper.optimizer.param_groups:
+            key = repr({**group, "params": None})
+            groups.setdefault(key, {**group, "params": []})["params"] += group["params"]
+        wrapper.optimizer.param_groups[:] = groups.values()
+        return wrapper
 
     def dump_config(self) -> None:
         """The run stores its config as JSON, never as code."""

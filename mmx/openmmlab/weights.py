@@ -1,8 +1,13 @@
-"""MMEngine only logs it when a `Pretrained` init_cfg matches no tensor, and the run then starts from random weights."""
+"""How MMEngine loads a `Pretrained` init_cfg.
 
-from collections.abc import Iterator, Mapping
+It unpickles a download with `weights_only=False`. And when no tensor matches it only logs that, so the run starts
+from random weights.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from mmengine.runner import checkpoint
@@ -12,7 +17,8 @@ from mmx.messages import log, some
 
 
 @contextmanager
-def reporting_loaded_weights() -> Iterator[None]:
+def loading_pretrained(read: Callable[[str], Any]) -> Iterator[None]:
+    """`read` gives the contents of a path or URL."""
     stock = checkpoint.load_state_dict
 
     def load_state_dict(module: torch.nn.Module, weights: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
@@ -26,8 +32,12 @@ def reporting_loaded_weights() -> Iterator[None]:
         (log.info if fitting > len(own) / 2 else log.warning)(f"Loaded {fitting} of {owner}'s {len(own)} tensors")
         stock(module, weights, *args, **kwargs)
 
-    checkpoint.load_state_dict = load_state_dict
-    try:
+    def load(reference: str, *args: Any, **kwargs: Any) -> Any:
+        return read(reference)
+
+    # Names such as `torchvision://resnet50` end in `load_url`, and the empty prefix stands for local files.
+    with (
+        patch.multiple(checkpoint, load_state_dict=load_state_dict, load_url=load),
+        patch.dict(checkpoint.CheckpointLoader._schemes, {"": load}),
+    ):
         yield
-    finally:
-        checkpoint.load_state_dict = stock

@@ -2,8 +2,17 @@
 
 import pluggy
 
-from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder
+from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder, WeightImporter
 
 hookimpl = pluggy.HookimplMarker("mmx")
 
-__all__ = ["Command", "Component", "ConfigFolder", "DataFormat", "DemoSet", "ImageDecoder", "hookimpl"]
+__all__ = [
+    "Command",
+    "Component",
+    "ConfigFolder",
+    "DataFormat",
+    "DemoSet",
+    "ImageDecoder",
+    "WeightImporter",
+    "hookimpl",
+]

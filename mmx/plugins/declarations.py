@@ -69,6 +69,16 @@ class DemoSet(Declaration):
 
 
 @dataclass(frozen=True)
+class WeightImporter(Declaration):
+    """Another framework's checkpoints. `target` is `convert(contents) -> mmx.weights.Weights | None`.
+
+    `contents` is the unpickled file, with a `StandIn` for each object. None says that it is another kind of file.
+    """
+
+    kind = "weight importer"
+
+
+@dataclass(frozen=True)
 class Command(Declaration):
     """A Click command, `mmx NAME`."""
 

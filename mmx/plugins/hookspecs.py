@@ -2,7 +2,7 @@
 
 import pluggy
 
-from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder
+from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder, WeightImporter
 
 hookspec = pluggy.HookspecMarker("mmx")
 
@@ -32,6 +32,12 @@ def mmx_data_formats() -> list[DataFormat | ImageDecoder | DemoSet]:
 
 
 @hookspec
+def mmx_weight_importers() -> list[WeightImporter]:
+    """Readers of other frameworks' checkpoints, for `--weights` and `mmx test CONFIG CHECKPOINT`."""
+    raise NotImplementedError
+
+
+@hookspec
 def mmx_commands() -> list[Command]:
     """Click commands. `mmx --help` shows the summary, and imports the command only to run it."""
     raise NotImplementedError
@@ -41,5 +47,6 @@ RETURNS = {
     "mmx_components": (Component,),
     "mmx_configs": (ConfigFolder,),
     "mmx_data_formats": (DataFormat, ImageDecoder, DemoSet),
+    "mmx_weight_importers": (WeightImporter,),
     "mmx_commands": (Command,),
 }

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
@@ -26,7 +28,21 @@ def curve_url(history: Sequence[Row], lines: Mapping[str, str], chosen_epoch: fl
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
-    return _url(figure)
+    return figure_url(figure)
+
+
+def lines_url(lines: Sequence[tuple[str, np.ndarray, np.ndarray, int | None]], across: str, up: str) -> str:
+    """Curves from 0 to 1 on both axes. A line is (legend, x, y, the index of a point to mark)."""
+    figure = Figure(figsize=(4.8, 3.6 + 0.1 * len(lines)), layout="constrained")
+    axes = figure.subplots()
+    handles = [axes.plot(x, y, marker="o", markevery=[] if mark is None else [mark])[0] for _, x, y, mark in lines]
+    axes.set(xlabel=across, ylabel=up, xlim=(0, 1.01), ylim=(0, 1.02))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    legend = figure.legend(handles, [line[0] for line in lines], loc="outside lower center", ncols=2, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure_url(figure)
 
 
 def box_sizes_url(sides: np.ndarray) -> str:
@@ -41,10 +57,13 @@ def box_sizes_url(sides: np.ndarray) -> str:
     axes.set(xlabel="width in pixels", ylabel="height in pixels")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    return _url(figure)
+    return figure_url(figure)
 
 
-def _url(figure: Figure) -> str:
+def figure_url(figure: Figure) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    # As text, so that the browser's fonts show class names in any script.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -70,11 +70,17 @@ def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float, classes: 
         first.setdefault(box.label, corners)
         draw.rectangle(corners, None, BOX_COLOURS[box.label % len(BOX_COLOURS)], 1 if box.crowd or box.difficult else 2)
     for label, (left, top, *_) in first.items():
-        name = shortened(classes[label], image.width // 2 + 20)
-        width = font().getlength(name) + 4
-        left, top = max(min(left, image.width - width), 0), max(top - 16, 0)
-        draw.rectangle((left, top, left + width, top + 16), BOX_COLOURS[label % len(BOX_COLOURS)])
-        draw.text((left + 2, top), name, "black", font())
+        draw_tag(image, left, top, classes[label], BOX_COLOURS[label % len(BOX_COLOURS)])
+
+
+def draw_tag(image: Image.Image, left: float, top: float, text: str, colour: str) -> None:
+    """Above a box's corner, and within the picture."""
+    text = shortened(text, image.width // 2 + 20)
+    width = font().getlength(text) + 4
+    left, top = max(min(left, image.width - width), 0), max(top - 16, 0)
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((left, top, left + width, top + 16), colour)
+    draw.text((left + 2, top), text, "black", font())
 
 
 def data_url(image: Image.Image) -> str:

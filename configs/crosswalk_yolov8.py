@@ -1,0 +1,5 @@
+"""Pedestrian crossings with YOLOv8m, as published. Needs --data, and is best from COCO --weights."""
+
+_base_ = "mmx::_base_/yolo.py"
+
+train_cfg = dict(max_epochs=300)

@@ -1,0 +1,43 @@
+"""The detector to start with on a laptop. Without --data, on simulated streets."""
+
+data = dict(path="demo:streets")
+preprocess = dict(resize=320, fit="contain", stride=32, pad=0.45, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+model = dict(
+    type="YoloDetector",
+    attention=dict(type="SEGate", identity_start=True),
+    backbone=dict(
+        type="TimmFeatures",
+        model_name="mobilenetv4_conv_small.e2400_r224_in1k",
+        in_channels=3,
+        pretrained=True,
+        frozen_stages=1,
+    ),
+    neck=dict(type="C2fNeck", out_channels=(48, 96, 128)),
+    bbox_head=dict(type="YoloPointHead", num_classes=None, box_width=48, class_width=32, depth=1),
+    test_cfg=dict(score_thr=0.001, nms_pre=1000, nms=dict(type="nms", iou_threshold=0.65), max_per_img=100),
+)
+train_dataloader = dict(
+    batch_size=8,
+    dataset=dict(
+        pipeline=[
+            dict(
+                type="RandomLayout",
+                mosaic=1.0,
+                mosaic_until=0.8,
+                zoom=1.5,
+                stretch=1.6,
+                flip=0.5,
+                start_size=0.5,
+                full_epochs=30,
+            ),
+            dict(type="RandomColour", full_epochs=30),
+        ]
+    ),
+)
+optim_wrapper = dict(
+    optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05, fused=True),
+    paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
+)
+param_scheduler = dict(type="OneCycleLR", pct_start=0.05, anneal_strategy="linear", convert_to_iter_based=True)
+custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage", share=0.05)]
+train_cfg = dict(max_epochs=30, val_interval=2)

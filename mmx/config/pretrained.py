@@ -1,0 +1,40 @@
+"""Which weights a run starts from: the file in `load_from`, or what the model's parts name themselves."""
+
+import os
+from typing import Any
+
+from mmx.config.fitting import dicts_in
+from mmx.config.reading import Settings
+from mmx.downloads import is_url
+from mmx.errors import MmxError
+from mmx.files import PathLike
+from mmx.runs import find_checkpoint
+
+NO_WEIGHTS = "none"
+
+
+def choose_weights(settings: Settings, asked: PathLike | None) -> None:
+    """`asked` is `--weights`. Weights for the whole model take the place of the parts' own."""
+    chosen = settings.get("load_from") if asked is None else asked
+    if chosen is None:
+        return
+    if not (isinstance(chosen, str | os.PathLike) and os.fspath(chosen)):
+        raise MmxError(f"--weights and load_from take a run, a checkpoint, a URL or 'none', not {chosen!r}.")
+    if isinstance(chosen, str) and chosen.lower() == NO_WEIGHTS:
+        settings["load_from"] = None
+    else:
+        settings["load_from"] = chosen if is_url(chosen) else str(find_checkpoint(chosen).absolute())
+    for _, part in dicts_in(settings["model"]):
+        if _loads_a_file(part.get("init_cfg")):
+            part["init_cfg"] = None
+        if part.get("pretrained"):
+            del part["pretrained"]
+
+
+def is_pretrained(part: Settings) -> bool:
+    """Whether a part of a model brings weights of its own."""
+    return _loads_a_file(part.get("init_cfg")) or bool(part.get("pretrained"))
+
+
+def _loads_a_file(init_cfg: Any) -> bool:
+    return any(str(step.get("type")).endswith("Pretrained") for _, step in dicts_in(init_cfg))

@@ -1,0 +1,121 @@
+"""A split of images with boxes, in the form that MMDetection's transforms and models take."""
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from mmcv.transforms import Compose
+from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import HorizontalBoxes, get_box_tensor
+from mmengine.structures import InstanceData
+
+from mmx.data import Sample
+from mmx.engine.dataset import FramedSamples, Results, as_inputs
+from mmx.engine.inference import describe_input, stacked
+from mmx.engine.sampler import Draw
+from mmx.errors import MmxError
+from mmx.preprocess import Preprocess
+
+_TRIES = 100
+_CHANGED_IN_PLACE = ("img", "gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags")
+
+
+def _copied(results: Results) -> Results:
+    return {**results, **{key: copy.deepcopy(results[key]) for key in _CHANGED_IN_PLACE}}
+
+
+class BoxedImages(FramedSamples):
+    """For detectors. `pipeline` gets each image resized as `preprocess` says, times `oversize`, and not yet padded.
+
+    From the share `last_from` of the run, `last_pipeline` takes its place. Crowd regions and difficult boxes are
+    flagged to be ignored.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        preprocess: Preprocess,
+        pipeline: Sequence[dict[str, Any]] = (),
+        last_pipeline: Sequence[dict[str, Any]] = (),
+        last_from: float = 1.0,
+        oversize: float = 1.0,
+        cache_mb: float = 1024,
+    ) -> None:
+        frequency = Counter(label for sample in samples for label in set(sample.labels))
+        # For the sampler, an image counts for its rarest class.
+        self.labels = [min(sample.labels, key=lambda label: (frequency[label], label)) for sample in samples]
+        self.pipeline, self.last_pipeline, self.last_from = Compose(pipeline), Compose(last_pipeline), last_from
+        self.input_size = preprocess.size
+        if pipeline and preprocess.resize:
+            sides = {key: round(side * oversize) for key in ("resize", "limit") if (side := getattr(preprocess, key))}
+            preprocess = replace(preprocess, crop=None, stride=1, **sides)  # type: ignore[arg-type]
+        super().__init__(samples, classes, preprocess, 0, cache_mb)
+
+    def read(self, index: int) -> Results:
+        sample = self.samples[index]
+        results = self.frame({"img_path": sample.path, "img_id": index})
+        table = np.reshape([box[:7] for box in sample.boxes], (-1, 7))
+        corners = results["placement"].to_input(table[:, 1:5])
+        shown = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+        return {
+            **results,
+            "ori_shape": results["img_shape"],
+            "input_size": self.input_size,
+            "gt_bboxes": HorizontalBoxes(corners[shown].astype(np.float32)),
+            "gt_bboxes_labels": table[shown, 0].astype(np.int64),
+            "gt_ignore_flags": table[shown, 5:].any(axis=1),
+        }
+
+    def __getitems__(self, draws: Sequence[Draw]) -> dict[str, Any]:
+        images, samples = [], []
+        for draw in draws:
+            steps = (self.last_pipeline if draw.progress >= self.last_from else self.pipeline).transforms
+            results = self.augmented(draw, partial(self._run, steps)) if steps else self.framed(draw.image)
+            images.append(as_inputs(self.scale({"img": np.atleast_3d(results["img"])})["img"]))
+            samples.append(describe_input(_data_sample(results), images[-1]))
+        # The model's data preprocessor pads images of different shapes.
+        alike = len({image.shape for image in images}) == 1
+        return {"inputs": stacked(images) if alike else images, "data_samples": samples}
+
+    def _run(self, steps: Sequence[Any], results: Results) -> Results:
+        results = _copied(results)
+        for step in steps:
+            # MMDetection's way for a transform to ask for more images. The cached kinds keep their own.
+            if hasattr(step, "get_indexes") and not hasattr(step, "results_cache"):
+                results["mix_results"] = _Others(self, np.atleast_1d(step.get_indexes(self)).tolist())
+            # A random crop may fail, and then gives None.
+            changed = next(filter(None, (step(dict(results)) for _ in range(_TRIES))), None)
+            if changed is None:
+                raise MmxError(f"{type(step).__name__} drops this image. Let it keep images that have no boxes.")
+            results = changed
+            results.pop("mix_results", None)
+        return results
+
+
+class _Others(Sequence):
+    """Reads the images only if the transform uses them this time."""
+
+    def __init__(self, dataset: BoxedImages, indexes: list[int]) -> None:
+        self.dataset, self.indexes = dataset, indexes
+
+    def __len__(self) -> int:
+        return len(self.indexes)
+
+    def __getitem__(self, position: Any) -> Results:  # type: ignore[override]
+        return _copied(self.dataset.framed(self.indexes[position]))
+
+
+def _data_sample(results: Results) -> DetDataSample:
+    boxes = torch.as_tensor(get_box_tensor(results["gt_bboxes"]))
+    labels, ignored = torch.as_tensor(results["gt_bboxes_labels"]), torch.as_tensor(results["gt_ignore_flags"]).bool()
+    whole = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+    sample = DetDataSample(metainfo={key: results[key] for key in ("img_id", "img_path", "placement")})
+    sample.gt_instances = InstanceData(bboxes=boxes[whole & ~ignored], labels=labels[whole & ~ignored])
+    sample.ignored_instances = InstanceData(bboxes=boxes[whole & ignored], labels=labels[whole & ignored])
+    return sample

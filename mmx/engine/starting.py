@@ -1,0 +1,134 @@
+"""The model as training starts: built, given its weights, fitted to the data and frozen where asked."""
+
+import copy
+import inspect
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mmx.config.fitting import change, class_counts, dicts_in
+from mmx.config.pretrained import is_pretrained
+from mmx.config.reading import Settings
+from mmx.config.sections import section
+from mmx.data import Dataset
+from mmx.downloads import download, is_url
+from mmx.engine.building import build_model, building
+from mmx.engine.checkpoints import read_checkpoint
+from mmx.engine.components import registered_as
+from mmx.engine.transfer import as_layers, fit_to_weights, transfer
+from mmx.engine.unpickling import unpickle
+from mmx.errors import MmxError, did_you_mean
+from mmx.files import shown
+from mmx.messages import count, log, some
+from mmx.openmmlab.weights import loading_pretrained
+from mmx.preprocess import Preprocess, input_box_sizes
+from mmx.weights import Weights
+
+# Past these shares of the values, a file is for another network, and not for this one with a block more or less.
+MOST_FRESH, MOST_UNUSED = 0.25, 0.1
+_LAYERS_LISTED = 12
+
+
+def starting_model(settings: Settings, dataset: Dataset) -> torch.nn.Module:
+    """Changes `settings` to what it built."""
+    path = _local(settings["load_from"]) if settings.get("load_from") else None
+    weights = read_checkpoint(path)[1] if path else None
+    if weights:
+        fit_to_weights(settings["model"], weights)
+    elif not is_pretrained(settings["model"]) and not is_pretrained(settings["model"]["backbone"]):
+        log.info("Starting from random weights")
+        _thaw(settings["model"]["backbone"])
+    model = build_model(settings)
+    with building("model", settings), loading_pretrained(lambda reference: unpickle(_local(reference))):
+        model.init_weights()  # type: ignore[operator]
+    untrained = _load(weights, path, model, settings, dataset.classes) if weights and path else list(model.state_dict())
+
+    for name, part in model.named_modules():
+        if hasattr(part, "fit_to_data") and any(key.startswith(name) for key in untrained):
+            part.fit_to_data(input_box_sizes(dataset.splits["train"], section(settings, "preprocess", Preprocess)))  # type: ignore[operator]
+    for name in settings["train_cfg"].get("frozen", ()):
+        _freeze(model, name, untrained, settings)
+    return model
+
+
+def _local(reference: str) -> Path:
+    return download(reference, check=unpickle) if is_url(reference) else Path(reference).expanduser()
+
+
+def _thaw(backbone: Settings) -> None:
+    """Stock configs freeze the stem and batch norm, which with random weights would stay useless."""
+    parameters = inspect.signature(registered_as(backbone["type"])[-1]).parameters
+    values = {**{name: parameter.default for name, parameter in parameters.items()}, **backbone}
+    if isinstance(values.get("frozen_stages"), int) and values["frozen_stages"] >= 0:
+        change(backbone, "model.backbone", "frozen_stages", -1)
+    if isinstance(values.get("norm_eval"), int) and values["norm_eval"] is not False:
+        backbone["norm_eval"] = True
+        change(backbone, "model.backbone", "norm_eval", False)
+    for where, node in dicts_in(backbone, "model.backbone"):
+        if node.get("requires_grad") is False:
+            change(node, where, "requires_grad", True)
+
+
+def _load(weights: Weights, path: Path, model: torch.nn.Module, settings: Settings, classes: list[str]) -> list[str]:
+    """Returns the names of the tensors that keep their random values."""
+    own = model.state_dict()
+    # Under the same names in another order, the last layers would start out sure and wrong.
+    reordered = weights.classes != classes and sorted(weights.classes) == sorted(classes)
+    by_class = _class_tensors(settings, own)
+    result = transfer(weights, model, by_class if reordered else ())
+    restarted = result.withheld + result.reshaped
+
+    def share(names: list[str], tensors: Any) -> float:
+        return sum(tensors[name].numel() for name in names if name in tensors) / sum(
+            t.numel() for t in tensors.values()
+        )
+
+    cause = ""
+    if other := [name for name in result.reshaped if name not in by_class]:
+        cause = f"{count(len(other), 'tensor')} have another shape, such as {other[0]}"
+    elif share(result.fresh, own) > MOST_FRESH:
+        cause = f"it has no {some(as_layers(result.fresh, own), 2)}"
+    elif share(result.unused, weights.tensors) > MOST_UNUSED:
+        cause = f"the model has no {some(as_layers(result.unused, weights.tensors), 2)}"
+    if cause:
+        raise MmxError(f"{shown(path)} ({weights.origin}) is for another network: {cause}. {weights.fits}".rstrip())
+
+    untrained = restarted + result.fresh
+    log.info(f"Loaded {len(own) - len(untrained)} of {len(own)} tensors from {shown(path)} ({weights.origin})")
+    for title, names, among in (
+        ("Restarted for the data's classes", restarted, own),
+        ("Not in the file, so starting fresh", result.fresh, own),
+        ("Not in the model, so left out", result.unused, weights.tensors),
+    ):
+        if names:
+            log.info(f"{title}: {some(as_layers(names, among), _LAYERS_LISTED)}")
+    return untrained
+
+
+def _class_tensors(settings: Settings, own: dict[str, torch.Tensor]) -> set[str]:
+    """Those whose shape changes with the number of classes."""
+    other = copy.deepcopy(settings)
+    for _, part in class_counts(other["model"]):
+        part["num_classes"] += 1
+    with torch.random.fork_rng(devices=[]):
+        return {name for name, tensor in build_model(other).state_dict().items() if tensor.shape != own[name].shape}
+
+
+def _freeze(model: torch.nn.Module, name: str, untrained: list[str], settings: Settings) -> None:
+    parts = {key: part for key, part in model.named_modules() if key and any(True for _ in part.parameters())}
+    if name not in parts:
+        hint = did_you_mean(name, parts, listing=False) or did_you_mean(name, (key for key in parts if "." not in key))
+        raise MmxError(f"--freeze: the model has no part '{name}'.{hint}")
+    pretrained = any(
+        is_pretrained(node) and f"model.{name}.".startswith(f"{where}.")
+        for where, node in dicts_in(settings["model"], "model")
+    )
+    if not pretrained and {f"{name}.{key}" for key, _ in parts[name].named_parameters()} <= set(untrained):
+        raise MmxError(f"--freeze {name} would keep random weights. Give --weights, or leave it out.")
+    for key, weight in parts[name].named_parameters(name):
+        # A block that was added to it still has to learn.
+        if pretrained or key not in untrained:
+            weight.requires_grad_(False)
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise MmxError("--freeze leaves nothing to train.")

@@ -1,0 +1,12 @@
+"""YOLOv8's and YOLOv10's backbone and neck, with a squeeze-and-excitation gate on every C2f block."""
+
+from mmx.plugins import Component, hookimpl
+
+
+@hookimpl
+def mmx_components() -> list[Component]:
+    return [
+        Component("C2fBackbone", "mmx_se_c2f.backbone:C2fBackbone", "YOLOv8's or YOLOv10's backbone, in scales n to x"),
+        Component("C2fNeck", "mmx_se_c2f.neck:C2fNeck", "A path-aggregation neck of C2f blocks, for any backbone"),
+        Component("SEGate", "mmx_se_c2f.gate:SEGate", "Squeeze-and-excitation, as the `attention` of C2f blocks"),
+    ]

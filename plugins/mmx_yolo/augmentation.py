@@ -1,0 +1,146 @@
+"""Augmentation for detectors, as MMDetection transforms.
+
+A run that passes over the data only a few times can't overfit it, and learns faster from plain images. So in a run of
+fewer than `full_epochs` epochs, each transform is weaker in proportion.
+"""
+
+import math
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmdet.structures.bbox import HorizontalBoxes
+
+from mmx.errors import MmxError
+from mmx.openmmlab.opencv import cv2
+
+Results = dict[str, Any]
+
+_STRIDE = 32
+_LEAST_SIDE = 2
+
+
+def _strength(results: Results, full_epochs: float) -> float:
+    return min(results.get("epochs", math.inf) / full_epochs, 1.0) if full_epochs else 1.0
+
+
+def _check_shares(owner: str, **values: float) -> None:
+    for name, value in values.items():
+        if not 0 <= value <= 1:
+            raise MmxError(f"{owner}'s {name} must lie between 0 and 1, not {value}.")
+
+
+class RandomLayout(BaseTransform):
+    """Draws one image, or with the chance `mosaic` four, onto a square of the network's input size.
+
+    Each is enlarged or reduced by up to `zoom` times, has its aspect ratio changed by up to `stretch` times, is moved
+    by up to `shift` of the side, and is mirrored with the chances `flip` and `flip_vertical`. A box that has less than
+    `least_visible` of its area left is dropped. Mosaics end at the share `mosaic_until` of the run. Everything starts
+    at `start_size` of its size, and grows to the full size by the share `grow_until`. `size` is for stock scripts.
+    """
+
+    def __init__(
+        self,
+        mosaic: float = 1.0,
+        mosaic_until: float = 0.9,
+        zoom: float = 1.5,
+        stretch: float = 1.0,
+        shift: float = 0.1,
+        flip: float = 0.5,
+        flip_vertical: float = 0.0,
+        least_visible: float = 0.2,
+        start_size: float = 1.0,
+        grow_until: float = 0.8,
+        full_epochs: float = 0,
+        size: int | None = None,
+    ) -> None:
+        shares = {"mosaic": mosaic, "mosaic_until": mosaic_until, "flip": flip, "flip_vertical": flip_vertical}
+        _check_shares("RandomLayout", **shares, shift=shift, start_size=start_size, grow_until=grow_until)
+        if min(zoom, stretch) < 1:
+            raise MmxError("RandomLayout's zoom and stretch are factors from 1 up; 1 changes nothing.")
+        self.mosaic, self.mosaic_until, self.zoom, self.stretch, self.shift = mosaic, mosaic_until, zoom, stretch, shift
+        self.flips, self.least_visible = np.array([flip, flip_vertical]), least_visible
+        self.start_size, self.grow_until, self.full_epochs, self.size = start_size, grow_until, full_epochs, size
+
+    def get_indexes(self, dataset: Sized) -> list[int]:
+        """MMDetection's way to ask for more images, which arrive as `mix_results`."""
+        return np.random.randint(len(dataset), size=3).tolist()
+
+    def transform(self, results: Results) -> Results:
+        strength, progress = _strength(results, self.full_epochs), results.get("progress", 0.0)
+        full_side = math.ceil((self.size or results["input_size"]) / _STRIDE) * _STRIDE
+        grown = min(progress / self.grow_until, 1) if self.grow_until else 1
+        # In whole strides, and at least two, since batch norm needs several places.
+        side = round(full_side * (self.start_size + (1 - self.start_size) * grown) / _STRIDE) * _STRIDE
+        side = min(max(side, 2 * _STRIDE), full_side)
+
+        tiles, sources = [(0, 0, side, side)], [results]
+        if progress < self.mosaic_until and np.random.random() < self.mosaic * strength:
+            x, y = np.random.randint(side // 4, side - side // 4, size=2).tolist()
+            tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
+            sources += list(results["mix_results"])
+        image = np.atleast_3d(results["img"])
+        canvas = np.empty((side, side, image.shape[2]), image.dtype)
+        fill = results.get("pad_value", 114)
+        drawn = [
+            self._draw(source, canvas, tile, side / full_side, strength, fill)
+            for source, tile in zip(sources, tiles, strict=True)
+        ]
+        boxes, labels, ignored = map(np.concatenate, zip(*drawn, strict=True))
+        results.update(img=canvas, img_shape=(side, side), gt_bboxes=HorizontalBoxes(boxes.astype(np.float32)))
+        results.update(gt_bboxes_labels=labels, gt_ignore_flags=ignored)
+        return results
+
+    def _draw(
+        self, source: Results, canvas: np.ndarray, tile: tuple[int, ...], size: float, strength: float, fill: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Fills one tile, and returns its boxes, their labels and their ignore flags."""
+        left, top, right, bottom = tile
+        window, image = np.array([right - left, bottom - top]), source["img"]
+        zoom, stretch = np.array([self.zoom, self.stretch]) ** (np.random.uniform(-1, 1, 2) * strength)
+        factors = size * zoom * stretch ** np.array([0.5, -0.5])
+        extent = factors * image.shape[1::-1]
+        offsets = (window - extent) * np.random.random(2) + np.random.uniform(-1, 1, 2) * self.shift * strength * window
+        mirrored = np.random.random(2) < self.flips * strength
+        factors, offsets = np.where(mirrored, -factors, factors), offsets + extent * mirrored
+
+        # OpenCV counts from the centre of the first pixel, and boxes from its corner.
+        matrix = np.column_stack([np.diag(factors), offsets + (factors - 1) / 2])
+        warped = cv2.warpAffine(image, matrix, window.tolist(), borderValue=(fill,) * 4)
+        canvas[top:bottom, left:right] = np.atleast_3d(warped)
+
+        corners = np.sort(source["gt_bboxes"].numpy().reshape(-1, 2, 2) * factors + offsets, axis=1)
+        visible = corners.clip(0, window)
+        whole, left_over = (np.diff(each, axis=1)[:, 0] for each in (corners, visible))
+        # A box that was tiny to begin with stays.
+        kept = (left_over >= np.minimum(whole, _LEAST_SIDE)).all(axis=1)
+        kept &= left_over.prod(axis=1) > self.least_visible * whole.prod(axis=1)
+        boxes = np.add(visible[kept], (left, top)).reshape(-1, 4)
+        return boxes, source["gt_bboxes_labels"][kept], source["gt_ignore_flags"][kept]
+
+
+class RandomColour(BaseTransform):
+    """Turns the hue by up to `hue` of the circle, and changes `saturation` and `brightness` by up to those shares.
+
+    An image that isn't 8-bit colour gets the brightness alone.
+    """
+
+    def __init__(
+        self, hue: float = 0.015, saturation: float = 0.7, brightness: float = 0.4, full_epochs: float = 0
+    ) -> None:
+        _check_shares("RandomColour", hue=hue, saturation=saturation, brightness=brightness)
+        self.limits, self.full_epochs = np.array([hue, saturation, brightness]), full_epochs
+
+    def transform(self, results: Results) -> Results:
+        image = np.atleast_3d(results["img"])
+        hue, saturation, brightness = np.random.uniform(-1, 1, 3) * self.limits * _strength(results, self.full_epochs)
+        if image.dtype != np.uint8 or image.shape[2] != 3:
+            brighter = image * np.float32(1 + brightness)
+            return {**results, "img": brighter.clip(0, 255).astype(np.uint8) if image.dtype == np.uint8 else brighter}
+        levels = np.arange(256)
+        # In 8 bits, OpenCV's hue runs from 0 to 179.
+        curves = [(levels + round(180 * hue)) % 180, levels * (1 + saturation), levels * (1 + brightness)]
+        table = np.dstack(curves).round().clip(0, 255).astype(np.uint8)
+        changed = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), table)
+        return {**results, "img": cv2.cvtColor(changed, cv2.COLOR_HSV2RGB)}

@@ -1,0 +1,157 @@
+"""The anchor-free head of YOLOv8, and the one-to-one branch of YOLOv10 (Wang et al., NeurIPS 2024)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from mmdet.structures import DetDataSample
+from torch import nn
+from torch.nn import functional
+from torchvision.ops import Conv2dNormActivation, complete_box_iou_loss
+
+from mmx_yolo.assignment import assign
+from mmx_yolo.dense_head import DenseHead, Truth, cell_centres, points_inside
+
+BINS = 16
+FIRST_SCORE = 0.005
+
+_convolution = partial(
+    Conv2dNormActivation, norm_layer=partial(nn.BatchNorm2d, eps=1e-3, momentum=0.03), activation_layer=nn.SiLU
+)
+
+
+def _tower(inputs: int, width: int, depth: int, first_outputs: torch.Tensor, separable: bool = False) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for channels in [inputs, *[width] * (depth - 1)]:
+        if separable:
+            depthwise = _convolution(channels, channels, 3, groups=channels)
+            layers.append(nn.Sequential(depthwise, _convolution(channels, width, 1)))
+        else:
+            layers.append(_convolution(channels, width, 3))
+    last = nn.Conv2d(width, len(first_outputs), 1)
+    last.bias = nn.Parameter(first_outputs.clone())
+    return nn.Sequential(*layers, last)
+
+
+class Branch(nn.Module):
+    """From feature maps to class logits (N, points, classes) and side logits (N, points, 4, BINS)."""
+
+    def __init__(
+        self, in_channels: Sequence[int], classes: int, box_width: int, class_width: int, depth: int, separable: bool
+    ) -> None:
+        super().__init__()
+        # Boxes start a few cells wide. From even bins they would be 15, and overlap their objects too little to learn.
+        near_bins = (-0.4 * torch.arange(BINS)).repeat(4)
+        rare = torch.full((classes,), FIRST_SCORE / math.sqrt(classes)).logit()
+        self.sides = nn.ModuleList(_tower(inputs, box_width, depth, near_bins) for inputs in in_channels)
+        self.classes = nn.ModuleList(_tower(inputs, class_width, depth, rare, separable) for inputs in in_channels)
+
+    def forward(self, maps: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        def by_point(towers: nn.ModuleList) -> torch.Tensor:
+            outputs = (tower(features) for tower, features in zip(towers, maps, strict=True))
+            return torch.cat([output.permute(0, 2, 3, 1).flatten(1, 2) for output in outputs], dim=1).float()
+
+        return by_point(self.classes), by_point(self.sides).unflatten(2, (4, BINS))
+
+
+class YoloPointHead(DenseHead):
+    """Each point of each feature map scores the classes, and gives its distance to a box's sides as a distribution.
+
+    `one_to_one` adds a second branch that learns one point for each object. It alone predicts, with no NMS.
+    `separable` makes the class towers depthwise. YOLOv10 has both. The widths default to the published ones.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        in_channels: Sequence[int],
+        strides: Sequence[int] = (8, 16, 32),
+        one_to_one: bool = False,
+        separable: bool = False,
+        box_width: int | None = None,
+        class_width: int | None = None,
+        depth: int = 2,
+        points_per_box: int = 10,
+        class_weight: float = 0.5,
+        box_weight: float = 7.5,
+        side_weight: float = 1.5,
+        train_cfg: dict[str, Any] | None = None,
+        test_cfg: dict[str, Any] | None = None,
+        init_cfg: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(test_cfg, init_cfg)
+        self.num_classes, self.strides, self.points_per_box = num_classes, strides, points_per_box
+        self.weights = {"loss_class": class_weight, "loss_box": box_weight, "loss_side": side_weight}
+        box_width = box_width or max(in_channels[0] // 4, 4 * BINS)
+        class_width = class_width or max(in_channels[0], min(num_classes, 100))
+        branch = partial(Branch, in_channels, num_classes, box_width, class_width, depth, separable)
+        self.one_to_many = branch()
+        self.one_to_one = branch() if one_to_one else None
+        self.needs_nms = not one_to_one
+        # A fixed parameter, as the published parameter counts have it.
+        self.bins = nn.Parameter(torch.arange(float(BINS)), requires_grad=False)
+
+    @staticmethod
+    def fit_to_weights(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+        """The class towers' width depends on the number of classes. Keeping the file's keeps those layers."""
+        last = tensors.get(f"one_to_many.classes.0.{config.get('depth', 2)}.weight")
+        return {} if last is None or config.get("class_width") else {"class_width": last.shape[1]}
+
+    def forward(self, maps: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        return (self.one_to_one or self.one_to_many)(maps)
+
+    def decode(self, maps: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, sides = self(maps)
+        return self._boxes(sides, *self._grid(maps)), logits.sigmoid()
+
+    def loss(self, maps: Sequence[torch.Tensor], samples: Sequence[DetDataSample]) -> dict[str, torch.Tensor]:
+        given = *self._grid(maps), Truth.of(samples), Truth.of(samples, "ignored_instances")
+        losses = self._branch_loss(self.one_to_many(maps), self.points_per_box, *given)
+        if self.one_to_one:
+            # Its sparse targets would only slow down the features' learning.
+            single = self._branch_loss(self.one_to_one([features.detach() for features in maps]), 1, *given)
+            losses |= {f"{name}_one_to_one": value for name, value in single.items()}
+        return losses
+
+    def _grid(self, maps: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each point's place (points, 2) and stride (points, 1), in pixels."""
+        cells = [cell_centres(features) for features in maps]
+        strides = torch.cat([torch.full_like(c[:, :1], stride) for c, stride in zip(cells, self.strides, strict=True)])
+        return torch.cat(cells) * strides, strides
+
+    def _boxes(self, sides: torch.Tensor, points: torch.Tensor, strides: torch.Tensor) -> torch.Tensor:
+        # Not a matrix product, which mixed precision would round to bfloat16.
+        distances = (sides.softmax(dim=-1) * self.bins).sum(dim=-1) * strides
+        return torch.cat([points - distances[..., :2], points + distances[..., 2:]], dim=-1)
+
+    def _branch_loss(
+        self,
+        outputs: tuple[torch.Tensor, torch.Tensor],
+        per_box: int,
+        points: torch.Tensor,
+        strides: torch.Tensor,
+        truth: Truth,
+        ignored: Truth,
+    ) -> dict[str, torch.Tensor]:
+        logits, sides = outputs
+        predicted = self._boxes(sides.detach(), points, strides)
+        box, point, quality = assign(truth, points, predicted, logits, per_box, least_side=min(self.strides))
+        image, label, wanted = truth.image[box], truth.label[box], truth.boxes[box]
+
+        scores, counted = torch.zeros_like(logits), torch.ones_like(logits)
+        region, covered = points_inside(points, ignored.boxes)
+        counted[ignored.image[region], covered, ignored.label[region]] = 0
+        scores[image, point, label], counted[image, point, label] = quality, 1
+
+        sides, points, strides = sides[image, point], points[point], strides[point]
+        distances = torch.cat([points - wanted[:, :2], wanted[:, 2:] - points], dim=1) / strides
+        # Distribution focal loss (Li et al., NeurIPS 2020): the two bins around a distance share it by nearness.
+        shares = (1 - (distances.clamp(0, BINS - 1)[..., None] - self.bins).abs()).clamp(min=0)
+        losses = {
+            "loss_class": functional.binary_cross_entropy_with_logits(logits, scores, counted, reduction="sum"),
+            "loss_box": (complete_box_iou_loss(self._boxes(sides, points, strides), wanted) * quality).sum(),
+            "loss_side": -((sides.log_softmax(dim=2) * shares).sum(dim=2).mean(dim=1) * quality).sum(),
+        }
+        return {name: value * self.weights[name] / quality.sum().clamp(min=1) for name, value in losses.items()}

@@ -1,0 +1,154 @@
+import functools
+import http.server
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import mmx
+from mmx.config.find import find_config
+from mmx.config.fitting import class_counts, dicts_in, fit_to_classes, fit_to_request
+from mmx.config.loading import load_config
+from mmx.config.reading import read_config
+from mmx.engine.building import build_model, building
+from mmx.preprocess import Preprocess, place, scale
+from mmx.runs import Run
+from support import cli, mistake, write
+
+RTMDET = "mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py"
+YOLOX = "mmdet::yolox/yolox_tiny_8xb8-300e_coco.py"
+FCOS = "mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py"
+CASCADE = "mmdet::cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py"
+STOCK = [
+    *(RTMDET, YOLOX, FCOS, CASCADE),
+    "mmdet::retinanet/retinanet_r18_fpn_1x_coco.py",
+    "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
+    "mmdet::dino/dino-4scale_r50_8xb2-12e_coco.py",
+]
+ZOO_FILE = (
+    "mmdetection/v3.0/rtmdet/rtmdet_tiny_8xb32-300e_coco/rtmdet_tiny_8xb32-300e_coco_20220902_112414-78e30dcc.pth"
+)
+
+
+def short(name):
+    return name.removeprefix("mmdet::").partition("/")[0]
+
+
+@pytest.mark.parametrize("name", STOCK, ids=short)
+def test_trains_and_predicts(name, few_shapes):
+    result = mmx.train(name, data=few_shapes, epochs=1, imgsz=64, batch=2, weights="none")
+    (row,) = Run(result.run).history
+    # The image with no boxes is among the four.
+    assert row["images_seen"] == 4 and row["train_loss"] > 0
+    model = mmx.load(result.run)
+    assert all(weight.requires_grad for weight in model.runtime.model.backbone.parameters())
+    for _, limits in dicts_in(model.runtime.model.test_cfg):
+        limits.update({"score_thr": 0.0} if "score_thr" in limits else {})
+    (found,) = model.predict(few_shapes / "images/val/1.png", conf=0)
+    boxes = np.array([detection.box for detection in found.detections])
+    assert len(boxes) and boxes.min() >= 0 and (boxes.max(axis=0) <= [128, 96, 128, 96]).all()
+    shutil.rmtree(result.run)
+
+
+@pytest.mark.parametrize("name", [RTMDET, YOLOX, FCOS, CASCADE], ids=short)
+def test_the_network_gets_what_the_stock_test_pipeline_gives(name):
+    from mmcv.transforms import Compose
+    from mmengine.registry import MODELS
+
+    stock, spec = read_config(find_config(name)), Preprocess(**load_config(name)[1]["preprocess"])
+    for width, height in ((640, 480), (300, 900)):
+        rgb = np.full((height, width, 3), (200, 100, 30), np.uint8)
+        with building("model", stock):
+            resized = Compose(stock["val_dataloader"]["dataset"]["pipeline"][1:2])({"img": rgb[..., ::-1].copy()})[
+                "img"
+            ]
+            normalise = MODELS.build(stock["model"]["data_preprocessor"])
+        inputs = normalise({"inputs": [torch.from_numpy(resized).permute(2, 0, 1)], "data_samples": None})["inputs"]
+        assert place((width, height), spec).resized == resized.shape[1::-1]
+        np.testing.assert_allclose(scale(rgb, spec)[0, 0], inputs[0, :, 0, 0], rtol=1e-4)
+
+
+def test_rtmdets_schedule_and_second_pipeline_follow_the_run():
+    settings = load_config(RTMDET)[1]
+    fit_to_request(settings, imgsz=320)
+    warm_up, dataset = settings["param_scheduler"][0], settings["train_dataloader"]["dataset"]
+    assert (warm_up["by_epoch"], warm_up["end"]) == (True, 15)
+    assert dataset["last_from"] == 280 / 300
+    for pipeline in (dataset["pipeline"], dataset["last_pipeline"]):
+        assert [step["crop_size"] for step in pipeline if "crop_size" in step] == [(320, 320)]
+    assert settings["optim_wrapper"]["optimizer"]["lr"] == pytest.approx(0.004 * (8 / 256) ** 0.5, rel=0.01)
+
+
+def test_yolox_ends_without_mosaics_and_with_its_l1_loss(few_shapes):
+    settings = load_config(YOLOX)[1]
+    dataset = settings["train_dataloader"]["dataset"]
+    assert dataset["pipeline"][0]["type"] == "Mosaic" and dataset["last_pipeline"][0]["type"] == "YOLOXHSVRandomAug"
+    options = {
+        "custom_hooks.0.start": 0.5,
+        "train_dataloader.dataset.last_from": 0.5,
+        "default_hooks.logger.interval": 1,
+    }
+    run = Run(mmx.train(YOLOX, data=few_shapes, epochs=2, imgsz=64, weights="none", cfg_options=options).run)
+    assert ["loss_l1" in line for line in run.log_file.read_text().splitlines() if "(train)" in line] == [False, True]
+
+
+def test_each_of_cascades_heads_is_sized():
+    settings = load_config(CASCADE)[1]
+    fit_to_classes(settings, 3)
+    assert [head["num_classes"] for _, head in class_counts(settings["model"])] == [3, 3, 3]
+
+
+def test_a_config_on_a_stock_base_starts_from_its_checkpoint_while_the_network_is_the_same(tmp_path):
+    def start(change):
+        return load_config(write(tmp_path / "mine.py", f"_base_ = '{RTMDET}'\nmodel = {change}"))[1].get("load_from")
+
+    assert start("dict(bbox_head=dict(num_classes=2))").endswith(ZOO_FILE)
+    assert start("dict(bbox_head=dict(stacked_convs=1))") is None
+
+
+def test_shapes_that_mmx_does_not_know():
+    assert "has a mask_head" in mistake("configs", "show", "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py")
+    assert "counts iterations" in mistake("configs", "show", "mmdet::retinanet/retinanet_r50_fpn_90k_coco.py")
+
+
+@pytest.fixture
+def zoo(tmp_path, monkeypatch):
+    """The folder of a local model zoo, and the requests that it has had."""
+    requests = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *arguments):
+            requests.append(self.path)
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path / "zoo"))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("MMX_OPENMMLAB_URL", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("MMX_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield tmp_path / "zoo", requests
+    server.shutdown()
+    server.server_close()
+
+
+def test_the_published_checkpoint_is_downloaded_once(zoo, few_shapes):
+    folder, requests = zoo
+    arguments = "train", RTMDET, "--data", few_shapes, "--epochs", 1, "--imgsz", 64
+    assert "--weights none" in mistake(*arguments)
+
+    published = build_model(read_config(find_config(RTMDET))).state_dict()
+    file = write(folder / ZOO_FILE, "")
+    torch.save({"meta": {}, "state_dict": published}, file, _use_new_zipfile_serialization=False)
+    whole = file.read_bytes()
+    write(file, whole[: len(whole) // 2])
+    assert "not a whole checkpoint" in mistake(*arguments)
+    assert mmx.list_runs() == []
+
+    write(file, whole)
+    for _ in range(2):
+        result = cli(*arguments, "--cfg-options", "optim_wrapper.optimizer.lr=0.0")
+        assert "Restarted for the data's classes: bbox_head.rtm_cls\n" in result.stderr
+    assert requests == [f"/{ZOO_FILE}"] * 3
+    stem = mmx.load().runtime.model.backbone.stem[0].conv.weight
+    assert torch.equal(stem, published["backbone.stem.0.conv.weight"])

@@ -1,0 +1,51 @@
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+import mmx
+from mmx_timm.features import TimmFeatures
+from support import python
+
+NAME = "mobilenetv3_small_050.lamb_in1k"
+
+
+def test_feature_maps_by_stride():
+    maps = TimmFeatures(NAME, strides=[4, 32], in_channels=1)(torch.rand(2, 1, 64, 96))
+    assert [features.shape[2:] for features in maps] == [(16, 24), (2, 3)]
+
+
+def test_weights_from_a_local_file(tmp_path):
+    classifier = timm.create_model(NAME)
+    save_file(classifier.state_dict(), tmp_path / "model.safetensors")
+    backbone = TimmFeatures(NAME, pretrained=str(tmp_path / "model.safetensors"))
+    backbone.init_weights()
+    assert torch.equal(backbone.network.conv_stem.weight, classifier.conv_stem.weight)
+
+
+def test_frozen_stages_count_as_in_mmdetections_resnet():
+    backbone = TimmFeatures("resnet18", frozen_stages=1, norm_eval=2).train()
+    frozen = {name.split(".")[1] for name, weight in backbone.named_parameters() if not weight.requires_grad}
+    assert frozen == {"conv1", "bn1", "layer1"}
+    norms = [(name, layer) for name, layer in backbone.named_modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    assert {name.split(".")[1] for name, layer in norms if layer.training} == {"layer3", "layer4"}
+
+
+@pytest.mark.parametrize("name", ["resnet1B", "hf-hub:someone/resnet18", "local-dir:/resnet18"])
+def test_only_timms_own_names(name):
+    with pytest.raises(mmx.MmxError, match="timm has no model"):
+        TimmFeatures(name)
+
+
+def test_offline_the_demo_goes_on_and_real_data_stops(few_shapes, tmp_path):
+    script = f"""
+import mmx
+try:
+    mmx.train("detect", data={str(few_shapes)!r})
+except mmx.MmxError as error:
+    print(error)
+print(mmx.train("detect", epochs=1, imgsz=64).simulated, len(mmx.list_runs()))
+"""
+    result = python("-c", script, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    assert "--weights none" in result.stdout and result.stdout.endswith("True 1\n"), result.stderr
+    assert "The demo goes on without" in result.stderr and "Set model.backbone.frozen_stages to -1" in result.stderr

@@ -1,0 +1,57 @@
+"""The peer's side of ultralytics_parity.py, which runs it with the Python of the peer's environment."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+
+import torch
+from ultralytics import YOLO, settings
+
+
+@torch.no_grad()
+def raw(folder: str, *names: str) -> None:
+    for name in names:
+        torch.manual_seed(0)
+        peer = YOLO(f"{name}.yaml")
+        # With a new network's statistics the signal dies out, and any two networks would agree.
+        for layer in peer.model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1.0
+                layer.weight.uniform_(0.3, 0.7)
+                layer.bias.normal_(0.3, 0.3)
+        peer.model.train()(torch.rand(4, 3, 160, 192))
+        peer.save(Path(folder, f"{name}.pt"))
+
+        model, images = YOLO(Path(folder, f"{name}.pt")).model.float().eval(), torch.rand(2, 3, 160, 192)
+        outputs = model(images)[1]
+        outputs = outputs.get("one2one", outputs)
+        if "v10" in name:
+            # Its decoding of the one-to-many branch, given the one-to-one branch's layers.
+            head = model.model[-1]
+            head.cv2, head.cv3 = head.one2one_cv2, head.one2one_cv3
+        counted = sum(weight.numel() for weight in peer.model.parameters())
+        decoded = model(images)[0].mT
+        centres, halves = decoded[..., :2], decoded[..., 2:4] / 2
+        found = {"logits": outputs["scores"], "sides": outputs["boxes"], "scores": decoded[..., 4:]}
+        found |= {"boxes": torch.cat([centres - halves, centres + halves], dim=2)}
+        torch.save({**found, "images": images, "parameters": counted}, Path(folder, f"{name}.outputs"))
+
+
+def predict(checkpoint: str, listing: str, out: str, size: str) -> None:
+    peer, results = YOLO(checkpoint), []
+    # YOLOv10 predicts with its one-to-one branch only when told to do without NMS.
+    options = {"nms": False} if "v10" in type(peer.model.model[-1]).__name__ else {}
+    for path in json.loads(Path(listing).read_text()):
+        (found,) = peer.predict(path, imgsz=int(size), conf=0.001, **options)
+        rows = found.boxes.data.tolist()
+        boxes = [{"label": found.names[int(label)], "score": score, "box": box} for *box, score, label in rows]
+        results.append({"source": path, "detections": boxes})
+    Path(out).write_text(json.dumps({"results": results}))
+
+
+if __name__ == "__main__":
+    settings.update(sync=False)
+    {"raw": raw, "predict": predict}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,69 @@
+"""Compares mmx's YOLOv8 and YOLOv10 with Ultralytics', which runs in an environment of its own.
+
+For every scale: the parameter count, and the raw outputs from the same weights. For each --trained checkpoint: the
+mAP of both sides' predictions on the validation split of --data.
+"""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import click
+import torch
+
+import mmx
+from mmx.data.opening import open_dataset
+
+MODELS = [*(f"yolov8{scale}" for scale in "nsmlx"), *(f"yolov10{scale}" for scale in "nsmblx")]
+CONFIGS = {"yolov8": "crosswalk_yolov8", "yolov10": "vdvwc_se_yolov10"}
+PEER_SIDE = Path(__file__).with_name("ultralytics_outputs.py")
+
+
+def ours(checkpoint: Path, name: str, size: int) -> dict:
+    options = {"model.scale": name[-1], "model.attention": None, "preprocess.resize": size}
+    return {"model": checkpoint, "config": CONFIGS[name[:-1]], "cfg_options": options}
+
+
+@torch.no_grad()
+def compare_outputs(folder: Path, name: str) -> None:
+    theirs = torch.load(folder / f"{name}.outputs", weights_only=True)
+    model = mmx.load(**ours(folder / f"{name}.pt", name, 640), device="cpu").runtime.model
+    maps = model.extract_feat(theirs["images"])
+    logits, sides = model.bbox_head(maps)
+    boxes, scores = model.bbox_head.decode(maps)
+    raw = max((logits.mT - theirs["logits"]).abs().max(), (sides.flatten(2).mT - theirs["sides"]).abs().max())
+    print(
+        f"{name}: {sum(weight.numel() for weight in model.parameters()):,} parameters against {theirs['parameters']:,}; "
+        f"raw outputs (spread {theirs['sides'].std():.2f}) differ by {raw:.1e}, boxes by "
+        f"{(boxes - theirs['boxes']).abs().max():.1e} pixels, scores by {(scores - theirs['scores']).abs().max():.1e}"
+    )
+
+
+@click.command(help=__doc__)
+@click.argument("peer_python")
+@click.option("--models", default=",".join(MODELS))
+@click.option("--trained", type=(str, Path), multiple=True, metavar="NAME FILE", help="As in: yolov8n best.pt.")
+@click.option("--data", type=Path)
+@click.option("--imgsz", default=320)
+def main(peer_python: str, models: str, trained: tuple[tuple[str, Path], ...], data: Path, imgsz: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        names = [] if trained else models.split(",")
+        if names:
+            subprocess.run([peer_python, PEER_SIDE, "raw", folder, *names], check=True)
+        for name in names:
+            compare_outputs(folder, name)
+        for name, checkpoint in trained:
+            listing, results = folder / "images.json", folder / "results.json"
+            listing.write_text(json.dumps([sample.path for sample in open_dataset(data).splits["val"]]))
+            subprocess.run([peer_python, PEER_SIDE, "predict", checkpoint, listing, results, str(imgsz)], check=True)
+            theirs = mmx.eval(data, results, split="val").metrics
+            own = mmx.test(**ours(checkpoint, name, imgsz), data=data, split="val").metrics
+            print(
+                f"{name}: " + ", ".join(f"{key} {own[key]:.4f} against {theirs[key]:.4f}" for key in ("map", "map50"))
+            )
+
+
+if __name__ == "__main__":
+    main()
