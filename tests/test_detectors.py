@@ -123,7 +123,7 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(spoilt, detector, 
         losses = stock(self, maps, samples)
         if next(steps) == 2:
             # The root of zero is finite, and its slope is not.
-            losses["loss_box"] = (losses["loss_box"] * (torch.nan if spoilt == "loss" else 0)).sqrt()
+            losses["loss_box"] = (maps[0] * (torch.nan if spoilt == "loss" else 0)).sum().sqrt()
         return losses
 
     monkeypatch.setattr(YoloPointHead, "loss", loss)

@@ -7,7 +7,7 @@ from typing import Any
 from mmx.errors import MmxError, did_you_mean
 
 # Sections whose `type` is not a registry's name.
-_OTHER_TYPES = {"nms", "nms_cfg", "bbox_params"}
+_OTHER_TYPES = {"nms", "nms_cfg", "bbox_params", "roi_layer"}
 # What the Runner passes in itself.
 _SUPPLIED = {"self", "runner", "params", "samples", "classes", "preprocess"}
 _DATALOADER_KEYS = (

@@ -120,6 +120,10 @@ def _scale_pipelines(settings: Settings, factor: float) -> None:
         step[key] = scaled(step[key], _STRIDE // 2 if key == "border" else _STRIDE)
     if sized:
         log.info(f"Scaled the sizes in the training pipeline by {factor:.3g}")
+    if factor < 1 and settings["model"].get("as_two_stage"):
+        # Such a DETR picks its queries among the places of its feature maps, about one for every 48 pixels.
+        least_side = math.ceil(math.sqrt(48 * settings["model"]["num_queries"]) / _STRIDE) * _STRIDE
+        change(settings["model"]["data_preprocessor"], "model.data_preprocessor", "pad_size_divisor", least_side)
 
 
 def fit_to_classes(settings: Settings, classes: int) -> None:

@@ -30,3 +30,5 @@ def import_stack() -> None:
                 import_module(f"{scope}.{part}")
         operators.avoid_cuda_kernels()
         gc.freeze()
+    for message in (r"`torch\.cuda\.amp\.autocast", r"torch\.meshgrid: in an upcoming release"):
+        warnings.filterwarnings("ignore", message)

@@ -3,6 +3,9 @@
 # `batched_nms` passes its `type` to eval().
 NMS_TYPES = ("nms", "soft_nms")
 
+# An RoI extractor calls the attribute of `mmcv.ops` that its `type` names.
+ROI_TYPES = ("RoIAlign", "RoIPool", "SimpleRoIAlign", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack")
+
 # Registered classes here unpickle a path, evaluate a string or can be told to trust remote code.
 MODULES = (
     "mmdet.models.language_models",

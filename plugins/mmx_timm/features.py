@@ -1,5 +1,6 @@
 """A timm network as a backbone."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,8 @@ class TimmFeatures(BaseModule):
     def init_weights(self) -> None:
         super().init_weights()
         if self.pretrained:
+            # timm warns that the classifier's weights are left over.
+            logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
             self.network.load_state_dict(self._published().state_dict())
 
     def _published(self) -> nn.Module:

@@ -12,7 +12,7 @@ label_lists = st.lists(st.integers(0, 3), min_size=1, max_size=60)
 @given(label_lists, st.integers(1, 20))
 def test_an_epoch_holds_each_image_once_in_even_batches(labels, size):
     batches = list(SeededBatches(EpochSampler(SimpleNamespace(labels=labels), seed=0), size, seed=0))
-    assert sorted(index for batch in batches for index, _ in batch) == list(range(len(labels)))
+    assert sorted(draw.image for batch in batches for draw in batch) == list(range(len(labels)))
     assert max(map(len, batches)) <= min(size, min(map(len, batches)) + 1)
 
 
