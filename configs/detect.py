@@ -13,7 +13,7 @@ model = dict(
         frozen_stages=1,
     ),
     neck=dict(type="C2fNeck", out_channels=(48, 96, 128)),
-    bbox_head=dict(type="YoloPointHead", num_classes=None, box_width=48, class_width=32, depth=1),
+    bbox_head=dict(type="YoloPointHead", num_classes=None, box_width=48, class_width=32, depth=1, class_weight=1.0),
     test_cfg=dict(score_thr=0.001, nms_pre=1000, nms=dict(type="nms", iou_threshold=0.65), max_per_img=100),
 )
 train_dataloader = dict(
@@ -28,14 +28,14 @@ train_dataloader = dict(
                 stretch=1.6,
                 flip=0.5,
                 start_size=0.5,
-                full_epochs=30,
+                full_epochs=60,
             ),
-            dict(type="RandomColour", full_epochs=30),
+            dict(type="RandomColour", full_epochs=60),
         ]
     ),
 )
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05, fused=True),
+    optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True),
     paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.05, anneal_strategy="linear", convert_to_iter_based=True)

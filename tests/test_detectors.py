@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 import mmx
 from mmx.runs import Run
 from shapes import write_shapes
-from support import cli, cli_json, mistake, save, scene, snapshot, write
+from support import ROOT, cli, cli_json, mistake, save, scene, snapshot, write
 
 
 def weights(result, name="last"):
@@ -151,3 +152,9 @@ def test_the_wrong_kind_of_data(detector, config, shapes, stripes, trained_detec
 
 def test_runs_lists_the_map(trained_detector):
     assert f"mAP {trained_detector.metrics['map']:.2%}" in cli("runs", trained_detector.run.parent).stdout
+
+
+def test_the_manuals_gated_rtmdet_trains(few_shapes, tmp_path):
+    text = re.search(r"# gated_rtmdet\.py\n(.*?)```", (ROOT / "docs/detection.md").read_text(), re.DOTALL)[1]
+    result = mmx.train(write(tmp_path / "mine.py", text), data=few_shapes, epochs=1, imgsz=64, weights="none")
+    assert type(mmx.load(result.run).runtime.model.neck.bottom_up[0].attention).__name__ == "SEGate"

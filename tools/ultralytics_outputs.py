@@ -1,6 +1,5 @@
 """The peer's side of ultralytics_parity.py, which runs it with the Python of the peer's environment."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -40,18 +39,16 @@ def raw(folder: str, *names: str) -> None:
         torch.save({**found, "images": images, "parameters": counted}, Path(folder, f"{name}.outputs"))
 
 
-def predict(checkpoint: str, listing: str, out: str, size: str) -> None:
-    peer, results = YOLO(checkpoint), []
+def validate(checkpoint: str, copy: str, folder: str, size: str) -> None:
+    """On square inputs: its rectangular ones have a border of their own."""
+    peer = YOLO(checkpoint)
     # YOLOv10 predicts with its one-to-one branch only when told to do without NMS.
     options = {"nms": False} if "v10" in type(peer.model.model[-1]).__name__ else {}
-    for path in json.loads(Path(listing).read_text()):
-        (found,) = peer.predict(path, imgsz=int(size), conf=0.001, **options)
-        rows = found.boxes.data.tolist()
-        boxes = [{"label": found.names[int(label)], "score": score, "box": box} for *box, score, label in rows]
-        results.append({"source": path, "detections": boxes})
-    Path(out).write_text(json.dumps({"results": results}))
+    options |= {"project": folder, "name": "peer", "exist_ok": True, "save_json": True, "plots": False}
+    scores = peer.val(data=str(Path(copy, "data.yaml")), imgsz=int(size), rect=False, **options)
+    print(f"By the peer's own metric: map {scores.box.map:.4f}, map50 {scores.box.map50:.4f}")
 
 
 if __name__ == "__main__":
     settings.update(sync=False)
-    {"raw": raw, "predict": predict}[sys.argv[1]](*sys.argv[2:])
+    {"raw": raw, "validate": validate}[sys.argv[1]](*sys.argv[2:])

@@ -1,10 +1,9 @@
 """Compares mmx's YOLOv8 and YOLOv10 with Ultralytics', which runs in an environment of its own.
 
 For every scale: the parameter count, and the raw outputs from the same weights. For each --trained checkpoint: the
-mAP of both sides' predictions on the validation split of --data.
+mAP of both sides' predictions on the validation split of --data, a copy in YOLO format, into which the peer writes.
 """
 
-import json
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,7 +12,6 @@ import click
 import torch
 
 import mmx
-from mmx.data.opening import open_dataset
 
 MODELS = [*(f"yolov8{scale}" for scale in "nsmlx"), *(f"yolov10{scale}" for scale in "nsmblx")]
 CONFIGS = {"yolov8": "crosswalk_yolov8", "yolov10": "vdvwc_se_yolov10"}
@@ -21,7 +19,7 @@ PEER_SIDE = Path(__file__).with_name("ultralytics_outputs.py")
 
 
 def ours(checkpoint: Path, name: str, size: int) -> dict:
-    options = {"model.scale": name[-1], "model.attention": None, "preprocess.resize": size}
+    options = {"model.scale": name[-1], "model.attention": None, "preprocess.resize": size, "preprocess.crop": size}
     return {"model": checkpoint, "config": CONFIGS[name[:-1]], "cfg_options": options}
 
 
@@ -55,10 +53,8 @@ def main(peer_python: str, models: str, trained: tuple[tuple[str, Path], ...], d
         for name in names:
             compare_outputs(folder, name)
         for name, checkpoint in trained:
-            listing, results = folder / "images.json", folder / "results.json"
-            listing.write_text(json.dumps([sample.path for sample in open_dataset(data).splits["val"]]))
-            subprocess.run([peer_python, PEER_SIDE, "predict", checkpoint, listing, results, str(imgsz)], check=True)
-            theirs = mmx.eval(data, results, split="val").metrics
+            subprocess.run([peer_python, PEER_SIDE, "validate", checkpoint, data, folder, str(imgsz)], check=True)
+            theirs = mmx.eval(data, folder / "peer" / "predictions.json", split="val", first_id=1).metrics
             own = mmx.test(**ours(checkpoint, name, imgsz), data=data, split="val").metrics
             print(
                 f"{name}: " + ", ".join(f"{key} {own[key]:.4f} against {theirs[key]:.4f}" for key in ("map", "map50"))

@@ -14,8 +14,8 @@ from mmx_se_c2f.neck import C2fNeck
 PARAMETERS = {
     "crosswalk_yolov8": {"n": 3_157_200, "s": 11_166_560, "m": 25_902_640, "l": 43_691_520, "x": 68_229_648},
     "vdvwc_se_yolov10": {
-        **{"n": 2_775_520, "s": 8_128_272, "m": 16_576_768},
-        **{"b": 20_574_384, "l": 25_888_688, "x": 31_808_960},
+        "n": 2_775_520, "s": 8_128_272, "m": 16_576_768,
+        "b": 20_574_384, "l": 25_888_688, "x": 31_808_960,
     },
 }
 
@@ -67,13 +67,6 @@ def test_the_neck_takes_any_feature_maps(channels):
     maps = [torch.rand(2, width, 24 >> level, 40 >> level) for level, width in enumerate(channels)]
     outputs = C2fNeck(channels, out_channels=32)(maps)
     assert [output.shape for output in outputs] == [(2, 32, *features.shape[2:]) for features in maps]
-
-
-def test_the_neck_trains_under_rtmdets_head(few_shapes):
-    neck = {"type": "C2fNeck", "in_channels": [96, 192, 384], "out_channels": 96, "attention": {"type": "SEGate"}}
-    stock = "mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py"
-    result = mmx.train(stock, data=few_shapes, epochs=1, imgsz=64, weights="none", cfg_options={"model.neck": neck})
-    assert isinstance(mmx.load(result.run).runtime.model.neck, C2fNeck)
 
 
 def test_a_scale_that_does_not_exist():
