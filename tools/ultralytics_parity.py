@@ -31,8 +31,9 @@ def compare_outputs(folder: Path, name: str) -> None:
     logits, sides = model.bbox_head(maps)
     boxes, scores = model.bbox_head.decode(maps)
     raw = max((logits.mT - theirs["logits"]).abs().max(), (sides.flatten(2).mT - theirs["sides"]).abs().max())
+    counted = sum(weight.numel() for weight in model.parameters())
     print(
-        f"{name}: {sum(weight.numel() for weight in model.parameters()):,} parameters against {theirs['parameters']:,}; "
+        f"{name}: {counted:,} parameters against {theirs['parameters']:,}; "
         f"raw outputs (spread {theirs['sides'].std():.2f}) differ by {raw:.1e}, boxes by "
         f"{(boxes - theirs['boxes']).abs().max():.1e} pixels, scores by {(scores - theirs['scores']).abs().max():.1e}"
     )

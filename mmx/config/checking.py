@@ -7,7 +7,7 @@ from typing import Any
 from mmx.errors import MmxError, did_you_mean
 
 # Sections whose `type` is not a registry's name.
-_OTHER_TYPES = {"nms", "nms_cfg", "bbox_params", "roi_layer"}
+_OTHER_TYPES = {"nms", "nms_cfg", "bbox_params", "roi_layer", "dqs_cfg", "adapt_cfg"}
 # What the Runner passes in itself.
 _SUPPLIED = {"self", "runner", "params", "samples", "classes", "preprocess"}
 _DATALOADER_KEYS = (
@@ -40,6 +40,7 @@ _BUILDER_KEYS = {
     "norm_cfg": ("requires_grad",),
     "init_cfg": ("override",),
     "act_cfg": ("inplace",),
+    "loss_cls": ("bg_cls_weight",),
 }
 
 

@@ -32,7 +32,7 @@ _HOOKS_FOR_CLUSTERS = ("SyncNormHook", "NumClassCheckHook")
 
 def adapt_stock(written: Settings, path: Path) -> Settings:
     """A config with a `preprocess` is mmx's own, and only its stock model's normalisation is moved there."""
-    stock = "preprocess" not in written and bool(_steps(written.get("val_dataloader")))
+    stock = "preprocess" not in written and "model" in written and _steps(written.get("val_dataloader"))
     if stock and written.get("default_scope") == "mmdet":
         # Two keys may hold the same pipeline, which must not be scaled twice.
         written = from_stored(to_stored(written), drop=())
@@ -54,22 +54,25 @@ def _refuse_other_tasks(written: Settings) -> None:
 
 def _adapted(written: Settings, path: Path) -> Settings:
     settings = {key: written[key] for key in _KEPT if written.get(key)}
-    if "load_from" not in settings and (url := _published_checkpoint(written, path)):
+    if url := settings.get("load_from") or _published_checkpoint(written, path):
         settings["load_from"] = url
+    else:
+        log.info("MMDetection has published no checkpoint of this network")
     epochs = written["train_cfg"]["max_epochs"]
     settings["preprocess"] = _preprocess(written)
     dataset = {"pipeline": _augmentation(_steps(written["train_dataloader"]))}
     mosaics = [max(step["img_scale"]) for step in dataset["pipeline"] if "img_scale" in step]
     if (oversize := max(mosaics, default=0) / settings["preprocess"]["resize"]) > 1:
         dataset["oversize"] = round(oversize, 3)
-    batch = min(written["train_dataloader"]["batch_size"], MOST_BATCH)
+    per_gpu = written["train_dataloader"].get("batch_size", 1)
+    batch = min(per_gpu, MOST_BATCH)
     settings["train_dataloader"] = {"batch_size": batch, "dataset": dataset}
     settings["val_dataloader"] = {"batch_size": batch}
     settings["train_cfg"] = {"max_epochs": epochs, "val_interval": 1}
     settings["custom_hooks"] = _hooks(written.get("custom_hooks") or [], dataset, epochs)
     log.info("Replaced the config's data sets and evaluator. Images with no boxes stay in training.")
     _fit_schedule(settings, epochs)
-    _fit_rate(settings["optim_wrapper"]["optimizer"], written["train_dataloader"]["batch_size"], batch, path)
+    _fit_rate(settings["optim_wrapper"]["optimizer"], per_gpu, batch, path)
     return settings
 
 
@@ -192,8 +195,9 @@ def _published_checkpoint(written: Settings, path: Path) -> str | None:
     if not origin or (origin != path and _network(read_config(origin)) != _network(written)):
         return None
     index = origin.with_name("metafile.yml")
-    models = yaml.safe_load(index.read_bytes()).get("Models", []) if index.exists() else []
-    return next((model.get("Weights") for model in models if Path(model["Config"]).name == origin.name), None)
+    listing = yaml.safe_load(index.read_bytes()) if index.exists() else []
+    models = listing.get("Models", []) if isinstance(listing, dict) else listing
+    return next((model.get("Weights") for model in models if Path(model.get("Config", "")).name == origin.name), None)
 
 
 def _network(settings: Settings) -> list[tuple[str, str, Any]]:

@@ -54,7 +54,7 @@ class BoxedImages(FramedSamples):
         self.input_size = preprocess.size
         if pipeline and preprocess.resize:
             sides = {key: round(side * oversize) for key in ("resize", "limit") if (side := getattr(preprocess, key))}
-            preprocess = replace(preprocess, crop=None, stride=1, **sides)  # type: ignore[arg-type]
+            preprocess = replace(preprocess, crop=None, stride=1, **sides)
         super().__init__(samples, classes, preprocess, 0, cache_mb)
 
     def read(self, index: int) -> Results:

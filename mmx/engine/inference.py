@@ -29,7 +29,7 @@ def detect(
     groups = defaultdict(list)
     for index, image in enumerate(images):
         groups[image.shape].append(index)
-    outputs = {}
+    outputs: dict[int, DetDataSample] = {}
     for group in groups.values():
         batch = {"inputs": stacked([images[i] for i in group]), "data_samples": [samples[i] for i in group]}
         outputs.update(zip(group, model.test_step(batch), strict=True))

@@ -46,7 +46,7 @@ def starting_model(settings: Settings, dataset: Dataset) -> torch.nn.Module:
 
     for name, part in model.named_modules():
         if hasattr(part, "fit_to_data") and any(key.startswith(name) for key in untrained):
-            part.fit_to_data(input_box_sizes(dataset.splits["train"], section(settings, "preprocess", Preprocess)))  # type: ignore[operator]
+            part.fit_to_data(input_box_sizes(dataset.splits["train"], section(settings, "preprocess", Preprocess)))
     for name in settings["train_cfg"].get("frozen", ()):
         _freeze(model, name, untrained, settings)
     return model

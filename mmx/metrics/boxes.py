@@ -41,7 +41,7 @@ class Detections(_Rows):
         table = np.concatenate([np.empty((0, 6)), *tables])
         image = np.repeat(np.arange(len(tables)), [len(rows) for rows in tables])
         detections = cls(image, table[:, 5].astype(int), table[:, :4], table[:, 4])
-        return detections[(detections.sides > 0).all(axis=1)]
+        return detections[detections.sides.min(axis=1) > 0]
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,9 @@ def anchor_plot(shapes: np.ndarray, anchors: np.ndarray) -> "Figure":
 
     figure = Figure(figsize=(4.8, 4.2), layout="constrained")
     axes = figure.subplots()
-    axes.scatter(*shapes[:: len(shapes) // MOST_SHAPES + 1].T, s=6, alpha=0.3, label="true boxes", rasterized=True)
-    axes.scatter(*anchors.T, s=70, marker="X", color="#b3261e", edgecolor="white", label="anchors")
+    shown = shapes[:: len(shapes) // MOST_SHAPES + 1]
+    axes.scatter(shown[:, 0], shown[:, 1], s=6, alpha=0.3, label="true boxes", rasterized=True)
+    axes.scatter(anchors[:, 0], anchors[:, 1], s=70, marker="X", color="#b3261e", edgecolor="white", label="anchors")
     axes.set(xlabel="width in input pixels", ylabel="height in input pixels", xlim=0, ylim=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)

@@ -14,8 +14,12 @@ from mmx_se_c2f.neck import C2fNeck
 PARAMETERS = {
     "crosswalk_yolov8": {"n": 3_157_200, "s": 11_166_560, "m": 25_902_640, "l": 43_691_520, "x": 68_229_648},
     "vdvwc_se_yolov10": {
-        "n": 2_775_520, "s": 8_128_272, "m": 16_576_768,
-        "b": 20_574_384, "l": 25_888_688, "x": 31_808_960,
+        "n": 2_775_520,
+        "s": 8_128_272,
+        "m": 16_576_768,
+        "b": 20_574_384,
+        "l": 25_888_688,
+        "x": 31_808_960,
     },
 }
 
@@ -51,7 +55,8 @@ def test_an_identity_start_changes_nothing_and_can_learn():
     plain, images = C2fBackbone(), torch.rand(2, 3, 64, 64)
     gated = C2fBackbone(attention={"type": "SEGate", "identity_start": True})
     gated.load_state_dict(plain.state_dict(), strict=False)
-    assert all(map(torch.equal, plain(images), outputs := gated(images)))
+    outputs = gated(images)
+    assert all(map(torch.equal, plain(images), outputs))
     (outputs[-1] * torch.rand_like(outputs[-1])).sum().backward()
     assert gated.stages[3][1].attention.excite.weight.grad.abs().sum() > 0
 
