@@ -20,7 +20,7 @@ def is_url(reference: object) -> bool:
     return isinstance(reference, str) and reference.startswith(("http://", "https://"))
 
 
-def download(url: str, check: Callable[[Path], object]) -> Path:
+def download(url: str, check: Callable[[Path], object], other_fix: str) -> Path:
     """`check` raises MmxError for a file that is of no use, such as half a download or a proxy's login page."""
     name = re.sub(r"[^\w.-]", "_", url.partition("?")[0].rpartition("/")[2])[-100:]
     path = cache_dir() / "weights" / hashlib.sha256(url.encode()).hexdigest()[:8] / (name.strip(".") or "weights")
@@ -33,9 +33,9 @@ def download(url: str, check: Callable[[Path], object]) -> Path:
             _fetch(url, scratch)
             check(scratch)
         except MmxError:
-            raise DownloadError(url, "what arrived is not a whole checkpoint") from None
+            raise DownloadError(url, "what arrived is not a whole checkpoint", other_fix) from None
         except (OSError, HTTPException, ValueError) as error:
-            raise DownloadError(url, str(getattr(error, "reason", error))) from None
+            raise DownloadError(url, str(getattr(error, "reason", error)), other_fix) from None
     return path
 
 

@@ -1,6 +1,7 @@
 """The error for a user's mistake, and help with wording one."""
 
 from collections.abc import Iterable
+from traceback import extract_tb
 
 
 class MmxError(Exception):
@@ -10,7 +11,7 @@ class MmxError(Exception):
 class DownloadError(MmxError):
     """Pretrained weights can't be had. `other_fix` is how to give a copy of them."""
 
-    def __init__(self, url: str, cause: str, other_fix: str = "name a copy with --weights FILE") -> None:
+    def __init__(self, url: str, cause: str, other_fix: str) -> None:
         self.what = f"Can't download {url} ({cause})."
         super().__init__(f"{self.what}\nStart from random weights with --weights none, or {other_fix}.")
 
@@ -27,5 +28,6 @@ def did_you_mean(name: str, choices: Iterable[str], listing: bool = True, cutoff
 
 def describe(error: BaseException) -> str:
     """Someone else's exception in one line."""
-    text = " ".join(str(error).split())
+    # A bare `assert` has no message, but its line says what was expected.
+    text = " ".join(str(error).split()) or "".join(entry.line or "" for entry in extract_tb(error.__traceback__)[-1:])
     return text if isinstance(error, MmxError) else f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mmx.config.defaults import task_of
-from mmx.config.fitting import fit_to_classes
+from mmx.config.fitting import change, fit_to_classes
 from mmx.config.loading import load_config
 from mmx.config.overrides import apply_overrides, key_outside
 from mmx.config.reading import Settings
@@ -184,6 +184,8 @@ def load(
     card, weights = read_checkpoint(path)
     if card is None:
         card, settings = _foreign_card(path, weights, written), written or {}
+        if weights.input_size and "preprocess.resize" not in (cfg_options or {}):
+            change(settings["preprocess"], "preprocess", "resize", weights.input_size)
     else:
         settings = from_stored(card["settings"])
     if written:

@@ -7,12 +7,16 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Weights:
-    """`tensors` are named as in the model's `state_dict`. `fits` is a sentence on which config they are for."""
+    """`tensors` are named as in the model's `state_dict`. `fits` is a sentence on which config they are for.
+
+    `input_size` is the side of the images that they were trained on, if the file tells.
+    """
 
     tensors: Mapping[str, Any]
     origin: str
     classes: list[str] = field(default_factory=list)
     fits: str = ""
+    input_size: int | None = None
 
 
 class StandIn:

@@ -69,6 +69,7 @@ def test_the_test_split_has_no_say(config, stripes, tmp_path):
 
 
 def test_a_timed_run_ends_its_schedule(config, stripes, monkeypatch):
+    monkeypatch.setattr("mmx.engine.loop.VALIDATION_SHARE", 0.5)
     ticks = iter(range(10**6))
     for module in ("mmx.training", "mmx.engine.loop", "mmx.engine.recording"):
         monkeypatch.setattr(f"{module}.monotonic", lambda: next(ticks))

@@ -7,7 +7,7 @@ from mmx_cli import options
 from mmx_cli.printing import print_json, print_table
 
 
-@click.command()
+@click.command(cls=options.TakesCfgOptions)
 @click.argument("model")
 @click.argument("images", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--config", metavar="CONFIG", help="Build the network from this config, as custom_imports need.")
@@ -15,6 +15,7 @@ from mmx_cli.printing import print_json, print_table
     "--conf", type=float, metavar="X", help="The least score of a box. Default: validation's best for its class."
 )
 @options.device
+@options.cfg_options
 @options.as_json
 def predict(model: str, images: tuple[str, ...], conf: float | None, as_json: bool, **arguments: Any) -> None:
     """Name the class of each image, or find its boxes.

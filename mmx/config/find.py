@@ -58,7 +58,8 @@ def find_base(reference: str) -> Path:
     folder = package_folder(package) / ".mim" / "configs"
     path = folder / f"{name.removesuffix('.py')}.py"
     if not path.is_file():
-        names = (other.relative_to(folder).as_posix() for other in folder.rglob("*.py"))
+        names = [other.relative_to(folder).as_posix() for other in folder.rglob("*.py")]
+        names = [other for other in names if other.startswith(name.removesuffix(".py"))] or names
         raise MmxError(f"There is no config '{reference}'.{did_you_mean(name, names)}")
     return path
 

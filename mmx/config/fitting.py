@@ -58,9 +58,12 @@ def fit_to_request(
         settings["randomness"]["seed"] = seed
     if freeze:
         loop["frozen"] = [freeze] if isinstance(freeze, str) else list(freeze)
+    for key in ("mean", "std") if settings["preprocess"].get("channels") == 1 else ():
+        if isinstance(values := settings["preprocess"].get(key), list | tuple) and len(values) == 3:
+            change(settings["preprocess"], "preprocess", key, round(sum(values) / 3, 4))
     if imgsz is not None:
         _whole_number("--imgsz", imgsz, 1)
-        _fit_input_size(settings, imgsz)
+        fit_input_size(settings, imgsz)
     _whole_number("train_cfg.max_epochs", loop.get("max_epochs"), 1)
     _whole_number("--epochs", 1 if loop.get("epochs") is None else loop["epochs"], 1)
     _whole_number("The seed", settings["randomness"]["seed"], 0)
@@ -96,7 +99,7 @@ def parse_duration(value: str | float) -> float:
     return float(seconds)
 
 
-def _fit_input_size(settings: Settings, size: int) -> None:
+def fit_input_size(settings: Settings, size: int) -> None:
     spec = section(settings, "preprocess", Preprocess)
     for key in ("resize", "limit", "crop"):
         if old := getattr(spec, key):

@@ -18,13 +18,13 @@ def load_config(reference: PathLike, overrides: Mapping[str, Any] | None = None)
     path = find_config(reference)
     written = read_config(path)
     try:
-        written = adapt_stock(written, path)
+        written, overrides = adapt_stock(written, path, overrides or {})
         # Defaults first, so that an override can reach or suggest a key that the file leaves out.
         settings = {**written, **complete(written)}
     except MmxError as error:
         raise MmxError(f"{shown(path)}: {error}") from None
     if unused := unused_keys(written):
         log.warning(f"{shown(path)}: mmx reads none of {some(unused, 8)}. `mmx configs show` prints what it reads.")
-    apply_overrides(settings, overrides or {})
+    apply_overrides(settings, overrides)
     run_custom_imports(settings, path)
     return path, complete(settings)

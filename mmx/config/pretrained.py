@@ -22,6 +22,8 @@ def choose_weights(settings: Settings, asked: PathLike | None) -> None:
         raise MmxError(f"--weights and load_from take a run, a checkpoint, a URL or 'none', not {chosen!r}.")
     if isinstance(chosen, str) and chosen.lower() == NO_WEIGHTS:
         settings["load_from"] = None
+    elif not is_url(chosen) and os.fspath(chosen).endswith(".pt") and not os.path.exists(os.path.expanduser(chosen)):
+        raise MmxError(f"The weights '{chosen}' don't exist. mmx doesn't download Ultralytics' files: name your copy.")
     else:
         settings["load_from"] = chosen if is_url(chosen) else str(find_checkpoint(chosen).absolute())
     for _, part in dicts_in(settings["model"]):

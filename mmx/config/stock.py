@@ -1,22 +1,20 @@
 """Turns one of MMDetection's whole configs, written for COCO on eight GPUs, into one for a folder on one machine."""
 
-import ast
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-import yaml
-
 from mmx.config.defaults import task_of
-from mmx.config.find import find_base
-from mmx.config.fitting import change, class_counts, dicts_in
+from mmx.config.fitting import change, class_counts, dicts_in, fit_input_size
+from mmx.config.overrides import TOP_LEVEL_KEYS, apply_overrides
 from mmx.config.reading import Settings, read_config
 from mmx.config.stored import from_stored, to_stored
+from mmx.config.zoo import changes, published_checkpoint, stock_origin
 from mmx.errors import MmxError
-from mmx.messages import log
-from mmx.openmmlab.python import package_folder
+from mmx.messages import log, some
 
 MOST_BATCH = 8
 PUBLISHED_GPUS = 8
@@ -25,26 +23,37 @@ _KEPT = (
     *("model", "optim_wrapper", "param_scheduler", "randomness", "custom_imports"),
     *("data", "work_dir", "load_from"),
 )
-_OTHER_TASKS = re.compile(r"mask_head|semantic_head|panoptic|language_model|tracker|reid")
+# What a config on a stock base sets here is the user's choice, and stands as it is.
+_USERS_OWN = re.compile(
+    r"preprocess\.|val_cfg\.metric|train_cfg\.(val_interval|time|epochs|frozen)|default_hooks\.logger"
+    r"|(train|val)_dataloader\.(batch_size|num_workers|sampler\.(balance|repeats)|dataset\.(cache_mb|oversize|last_from))"
+)
+_ADAPTED = re.compile(rf"({'|'.join(_KEPT)}|custom_hooks|train_cfg\.max_epochs)\b|.*\.pipeline\.")
+_OTHER_TASKS = re.compile(r"mask_head|semantic_head|panoptic|language_model|tracker|reid|teacher")
 _NOT_AUGMENTATION = re.compile(r"\b(LoadImageFromFile|LoadAnnotations|PackDetInputs)$")
 _HOOKS_FOR_CLUSTERS = ("SyncNormHook", "NumClassCheckHook")
 
 
-def adapt_stock(written: Settings, path: Path) -> Settings:
-    """A config with a `preprocess` is mmx's own, and only its stock model's normalisation is moved there."""
-    stock = "preprocess" not in written and "model" in written and _steps(written.get("val_dataloader"))
-    if stock and written.get("default_scope") == "mmdet":
-        # Two keys may hold the same pipeline, which must not be scaled twice.
-        written = from_stored(to_stored(written), drop=())
+def adapt_stock(written: Settings, path: Path, overrides: Mapping[str, Any]) -> tuple[Settings, Mapping[str, Any]]:
+    """The config and its `--cfg-options`. Of a config in mmx's own form, only a stock model's normalisation moves."""
+    loads_itself = any(
+        _NOT_AUGMENTATION.search(str(step.get("type"))) for step in _steps(written.get("val_dataloader"))
+    )
+    if loads_itself and "model" in written and written.get("default_scope") == "mmdet":
         _refuse_other_tasks(written)
-        written = _adapted(written, path)
+        # A copy: two keys may hold the same pipeline, which must not be scaled twice.
+        written = _adapted(from_stored(to_stored(written), drop=()), stock_origin(path))
+        # The schedulers' epochs are written out, so another length has to stretch them.
+        overrides = {re.sub(r"^train_cfg\.max_epochs$", "train_cfg.epochs", key): overrides[key] for key in overrides}
     if task_of(written) == "detection" and isinstance(written.get("preprocess"), dict):
         _move_normalisation(written["model"].get("data_preprocessor") or {}, written["preprocess"])
-    return written
+    return written, overrides
 
 
 def _refuse_other_tasks(written: Settings) -> None:
-    others = _OTHER_TASKS.search(" ".join(where for where, _ in dicts_in(written["model"])))
+    others = _OTHER_TASKS.search(
+        " ".join(f"{where}.{key}" for where, part in dicts_in(written["model"]) for key in part)
+    )
     if others or task_of(written) != "detection" or not class_counts(written["model"]):
         part = f"has a {others[0]}" if others else "is no plain detector"
         raise MmxError(f"its model {part}, and mmx trains on boxes with classes alone. Choose another config.")
@@ -52,28 +61,55 @@ def _refuse_other_tasks(written: Settings) -> None:
         raise MmxError("its schedule counts iterations on COCO, and mmx can fit only one that counts epochs.")
 
 
-def _adapted(written: Settings, path: Path) -> Settings:
+def _adapted(written: Settings, origin: Path | None) -> Settings:
+    base = read_config(origin) if origin else written
+    changed = {key: value for key, value in changes(written, base).items() if key.partition(".")[0] in TOP_LEVEL_KEYS}
+
+    def written_for(part: str) -> Settings:
+        """The config whose length and rate the numbers in this part go with."""
+        return written if any(key.startswith(part) for key in changed) else base
+
     settings = {key: written[key] for key in _KEPT if written.get(key)}
-    if url := settings.get("load_from") or _published_checkpoint(written, path):
-        settings["load_from"] = url
-    else:
-        log.info("MMDetection has published no checkpoint of this network")
-    epochs = written["train_cfg"]["max_epochs"]
+    if origin and "load_from" not in settings:
+        settings["load_from"] = published_checkpoint(origin, changed)
     settings["preprocess"] = _preprocess(written)
     dataset = {"pipeline": _augmentation(_steps(written["train_dataloader"]))}
     mosaics = [max(step["img_scale"]) for step in dataset["pipeline"] if "img_scale" in step]
     if (oversize := max(mosaics, default=0) / settings["preprocess"]["resize"]) > 1:
         dataset["oversize"] = round(oversize, 3)
-    per_gpu = written["train_dataloader"].get("batch_size", 1)
-    batch = min(per_gpu, MOST_BATCH)
+    per_gpu = base["train_dataloader"].get("batch_size", 1)
+    batch = changed.get("train_dataloader.batch_size") or min(per_gpu, MOST_BATCH)
     settings["train_dataloader"] = {"batch_size": batch, "dataset": dataset}
     settings["val_dataloader"] = {"batch_size": batch}
-    settings["train_cfg"] = {"max_epochs": epochs, "val_interval": 1}
-    settings["custom_hooks"] = _hooks(written.get("custom_hooks") or [], dataset, epochs)
     log.info("Replaced the config's data sets and evaluator. Images with no boxes stay in training.")
-    _fit_schedule(settings, epochs)
-    _fit_rate(settings["optim_wrapper"]["optimizer"], per_gpu, batch, path)
+
+    epochs, scheduled = written["train_cfg"]["max_epochs"], written_for("param_scheduler")
+    settings["train_cfg"] = {"max_epochs": scheduled["train_cfg"]["max_epochs"], "val_interval": 1}
+    if epochs != settings["train_cfg"]["max_epochs"]:
+        settings["train_cfg"]["epochs"] = epochs
+    hooks = written.get("custom_hooks") or []
+    settings["custom_hooks"] = _hooks(hooks, dataset, written_for("custom_hooks")["train_cfg"]["max_epochs"])
+    _fit_schedule(settings, scheduled["optim_wrapper"]["optimizer"]["lr"])
+    # From the name: RTMDet's `auto_scale_lr` is inherited from another schedule.
+    gpus = re.search(r"(\d+)xb\d+", origin.name if origin else "")
+    published = per_gpu * (int(gpus[1]) if gpus else PUBLISHED_GPUS)
+    log.info(f"Set the batch size to {batch} (was {published} over all GPUs)")
+    if "optim_wrapper.optimizer.lr" not in changed:
+        _fit_rate(settings["optim_wrapper"]["optimizer"], batch / published)
+    if _named(settings["optim_wrapper"], "AmpOptimWrapper"):
+        log.info("Left mixed precision to --amp")
+        for key in ("type", "loss_scale", "dtype"):
+            settings["optim_wrapper"].pop(key, None)
+    _keep_users_keys(settings, changed)
     return settings
+
+
+def _keep_users_keys(settings: Settings, changed: dict[str, Any]) -> None:
+    if isinstance(size := changed.get("preprocess.resize"), int):
+        fit_input_size(settings, size)
+    apply_overrides(settings, {key: value for key, value in changed.items() if _USERS_OWN.match(key)})
+    if unused := [key for key in changed if not (_USERS_OWN.match(key) or _ADAPTED.match(key))]:
+        log.warning(f"mmx uses its own in place of {some(unused)}. `mmx configs show` prints them.")
 
 
 def _named(step: Settings, *names: str) -> bool:
@@ -155,56 +191,21 @@ def _hooks(hooks: list[Settings], dataset: Settings, epochs: int) -> list[Settin
     return kept
 
 
-def _fit_schedule(settings: Settings, epochs: int) -> None:
-    schedulers = settings.get("param_scheduler") or []
-    for scheduler in schedulers if isinstance(schedulers, list) else [schedulers]:
+def _fit_schedule(settings: Settings, rate: float) -> None:
+    """`rate` is the one that the schedulers were written for."""
+    for _, scheduler in dicts_in(settings.get("param_scheduler")):
         if not scheduler.get("by_epoch", True):
             if scheduler.get("begin") or not _named(scheduler, "LinearLR", "ConstantLR", "QuadraticWarmupLR"):
                 raise MmxError(f"its {scheduler['type']} counts iterations on COCO, which mmx fits only for a warm-up.")
             log.info(f"Set the warm-up to {WARM_UP_SHARE:.0%} of the run (was {scheduler['end']:,} steps)")
-            scheduler.update(by_epoch=True, convert_to_iter_based=True, end=epochs * WARM_UP_SHARE)
+            end = settings["train_cfg"]["max_epochs"] * WARM_UP_SHARE
+            scheduler.update(by_epoch=True, convert_to_iter_based=True, end=end)
         # As a share, it follows the rate.
         if _named(scheduler, "CosineAnnealingLR") and scheduler.get("eta_min"):
-            scheduler["eta_min_ratio"] = scheduler.pop("eta_min") / settings["optim_wrapper"]["optimizer"]["lr"]
+            scheduler["eta_min_ratio"] = scheduler.pop("eta_min") / rate
 
 
-def _fit_rate(optimizer: Settings, per_gpu: int, batch: int, path: Path) -> None:
+def _fit_rate(optimizer: Settings, batch_share: float) -> None:
     """SGD's rate follows the batch size, and Adam's its square root."""
-    # From the name: RTMDet's `auto_scale_lr` is inherited from another schedule.
-    named = re.search(r"(\d+)xb\d+", (_stock_origin(path) or path).name)
-    published = per_gpu * (int(named[1]) if named else PUBLISHED_GPUS)
-    log.info(f"Set the batch size to {batch} (was {published} over all GPUs)")
-    share = batch / published
-    rate = optimizer["lr"] * (share if _named(optimizer, "SGD") else math.sqrt(share))
+    rate = optimizer["lr"] * (batch_share if _named(optimizer, "SGD") else math.sqrt(batch_share))
     change(optimizer, "optim_wrapper.optimizer", "lr", float(f"{rate:.3g}"))
-
-
-def _stock_origin(path: Path) -> Path | None:
-    """The stock config that this is, or that is its one base."""
-    if path.resolve().is_relative_to(package_folder("mmdet").resolve()):
-        return path
-    lines = ast.parse(path.read_bytes()).body if path.suffix == ".py" else []
-    values = [line.value for line in lines if isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == "_base_"]
-    bases = [str(node.value) for value in values for node in ast.walk(value) if isinstance(node, ast.Constant)]
-    return find_base(bases[0]) if len(bases) == 1 and bases[0].startswith("mmdet::") else None
-
-
-def _published_checkpoint(written: Settings, path: Path) -> str | None:
-    """From the model zoo's index. A config that changes its base's network can't start from that base's weights."""
-    origin = _stock_origin(path)
-    if not origin or (origin != path and _network(read_config(origin)) != _network(written)):
-        return None
-    index = origin.with_name("metafile.yml")
-    listing = yaml.safe_load(index.read_bytes()) if index.exists() else []
-    models = listing.get("Models", []) if isinstance(listing, dict) else listing
-    return next((model.get("Weights") for model in models if Path(model.get("Config", "")).name == origin.name), None)
-
-
-def _network(settings: Settings) -> list[tuple[str, str, Any]]:
-    free = re.compile(r"_scope_|num_classes|_cfg$|(train|test|init)_cfg|loss|data_preprocessor|frozen_stages|norm_eval")
-    values = ((where, key, value) for where, node in dicts_in(settings["model"]) for key, value in node.items())
-    return sorted(
-        (where, key, repr(value))
-        for where, key, value in values
-        if not any(dicts_in(value)) and not free.search(f"{where}.{key}")
-    )

@@ -125,6 +125,8 @@ def _require_labels(dataset: Dataset, split: str) -> None:
         if withheld := split == "test" and len(dataset.splits) > 1:
             del dataset.splits[split]
         fix = "It is left out." if withheld else "Check that its label files are there, and named like the images."
+        if not withheld and all(sample.label_file for sample in samples):
+            fix = "Scores need some boxes; `mmx predict` lists the false alarms on empty images."
         dataset.problems.append(
             Problem("no_labels", where, f"no image of {name} has labels. {fix}", not withheld, split)
         )

@@ -67,7 +67,7 @@ class ProgressLoop(EpochBasedTrainLoop):
         while self.progress < 1 and not self.stop_training:
             self.run_epoch()
             if self._validation_is_due():
-                self._check_weights()
+                self._check_weights(self._epoch)
                 began = monotonic()
                 self.schedule.observe(runner.val_loop.run())
                 self._validated_at, self._validation_seconds = self.progress, monotonic() - began
@@ -100,24 +100,26 @@ class ProgressLoop(EpochBasedTrainLoop):
             outputs = runner.model.train_step(data_batch, optim_wrapper=runner.optim_wrapper)
         except (ValueError, AssertionError, RuntimeError):
             # Some assigners fail on NaN before there is a loss to see it in.
-            self._check_weights()
+            self._check_weights(self._epoch + 1)
             raise
         self.last_loss = outputs["loss"].item()
         if not math.isfinite(self.last_loss):
             terms = [name for name, value in outputs.items() if name != "loss" and not value.isfinite()]
-            self._diverged(f"The loss became {self.last_loss}" + (f" ({some(terms, 3)})" if terms else ""))
+            self._diverged(
+                f"The loss became {self.last_loss}" + (f" ({some(terms, 3)})" if terms else ""), self._epoch + 1
+            )
         self.images_seen += len(data_batch["inputs"])
         self._update_progress()
         runner.call_hook("after_train_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs)
         self._iter += 1
 
-    def _check_weights(self) -> None:
+    def _check_weights(self, epoch: int) -> None:
         if not all(tensor.isfinite().all() for tensor in self.runner.model.state_dict().values()):
-            self._diverged("The weights became NaN or infinite")
+            self._diverged("The weights became NaN or infinite", epoch)
 
-    def _diverged(self, cause: str) -> NoReturn:
+    def _diverged(self, cause: str, epoch: int) -> NoReturn:
         raise MmxError(
-            f"{cause} in epoch {self._epoch + 1}, so training stopped. Lower optim_wrapper.optimizer.lr, or set "
+            f"{cause} in epoch {epoch}, so training stopped. Lower optim_wrapper.optimizer.lr, or set "
             "optim_wrapper.clip_grad."
         )
 

@@ -32,7 +32,7 @@ _LAYERS_LISTED = 12
 
 def starting_model(settings: Settings, dataset: Dataset) -> torch.nn.Module:
     """Changes `settings` to what it built."""
-    path = _local(settings["load_from"]) if settings.get("load_from") else None
+    path = _local(settings["load_from"], "--weights FILE") if settings.get("load_from") else None
     weights = read_checkpoint(path)[1] if path else None
     if weights:
         fit_to_weights(settings["model"], weights)
@@ -40,20 +40,26 @@ def starting_model(settings: Settings, dataset: Dataset) -> torch.nn.Module:
         log.info("Starting from random weights")
         _thaw(settings["model"]["backbone"])
     model = build_model(settings)
-    with building("model", settings), loading_pretrained(lambda reference: unpickle(_local(reference))):
+    option = "--cfg-options model.backbone.init_cfg.checkpoint=FILE"
+    with building("model", settings), loading_pretrained(lambda reference: unpickle(_local(reference, option))):
         model.init_weights()  # type: ignore[operator]
     untrained = _load(weights, path, model, settings, dataset.classes) if weights and path else list(model.state_dict())
 
     for name, part in model.named_modules():
-        if hasattr(part, "fit_to_data") and any(key.startswith(name) for key in untrained):
-            part.fit_to_data(input_box_sizes(dataset.splits["train"], section(settings, "preprocess", Preprocess)))
+        if fit := getattr(part, "fit_to_data", None):
+            sizes = input_box_sizes(dataset.splits["train"], section(settings, "preprocess", Preprocess))
+            fit(sizes, trained=not any(key.startswith(name) for key in untrained))
     for name in settings["train_cfg"].get("frozen", ()):
         _freeze(model, name, untrained, settings)
     return model
 
 
-def _local(reference: str) -> Path:
-    return download(reference, check=unpickle) if is_url(reference) else Path(reference).expanduser()
+def _local(reference: str, option: str) -> Path:
+    return (
+        download(reference, unpickle, f"name a copy with {option}")
+        if is_url(reference)
+        else Path(reference).expanduser()
+    )
 
 
 def _thaw(backbone: Settings) -> None:
@@ -73,8 +79,10 @@ def _thaw(backbone: Settings) -> None:
 def _load(weights: Weights, path: Path, model: torch.nn.Module, settings: Settings, classes: list[str]) -> list[str]:
     """Returns the names of the tensors that keep their random values."""
     own = model.state_dict()
-    # Under the same names in another order, the last layers would start out sure and wrong.
-    reordered = weights.classes != classes and sorted(weights.classes) == sorted(classes)
+    # With a class in another place, the last layers would start out sure and wrong.
+    reordered = any(
+        name in classes and classes[place : place + 1] != [name] for place, name in enumerate(weights.classes)
+    )
     by_class = _class_tensors(settings, own)
     result = transfer(weights, model, by_class if reordered else ())
     restarted = result.withheld + result.reshaped
@@ -86,16 +94,18 @@ def _load(weights: Weights, path: Path, model: torch.nn.Module, settings: Settin
 
     cause = ""
     if other := [name for name in result.reshaped if name not in by_class]:
-        cause = f"{count(len(other), 'tensor')} have another shape, such as {other[0]}"
+        cause = f"the shape differs in {count(len(other), 'tensor')}, such as {other[0]}"
     elif share(result.fresh, own) > MOST_FRESH:
-        cause = f"it has no {some(as_layers(result.fresh, own), 2)}"
+        cause = f"nothing in it fits the model's {some(as_layers(result.fresh, own), 2)}"
     elif share(result.unused, weights.tensors) > MOST_UNUSED:
-        cause = f"the model has no {some(as_layers(result.unused, weights.tensors), 2)}"
+        cause = f"nothing in the model fits its {some(as_layers(result.unused, weights.tensors), 2)}"
     if cause:
         raise MmxError(f"{shown(path)} ({weights.origin}) is for another network: {cause}. {weights.fits}".rstrip())
 
     untrained = restarted + result.fresh
     log.info(f"Loaded {len(own) - len(untrained)} of {len(own)} tensors from {shown(path)} ({weights.origin})")
+    if weights.classes and weights.classes != classes and not restarted:
+        log.info(f"Kept its last layers, though its classes have other names: {some(weights.classes)}")
     for title, names, among in (
         ("Restarted for the data's classes", restarted, own),
         ("Not in the file, so starting fresh", result.fresh, own),

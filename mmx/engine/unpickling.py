@@ -26,7 +26,10 @@ def unpickle(path: Path) -> Any:
             warnings.simplefilter("ignore")
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise MmxError(f"{shown(path)} holds more than tensors and plain data, so mmx won't open it.") from None
+        raise MmxError(
+            f"{shown(path)} is saved in a way that mmx can't open safely. If you trust it, "
+            f"save its weights alone: torch.save(state_dict, FILE)."
+        ) from None
     except (PermissionError, FileNotFoundError):
         raise
     except Exception:  # A damaged archive raises all kinds.

@@ -29,6 +29,8 @@ def import_stack() -> None:
             for part in ("models", "datasets", "engine", "evaluation"):
                 import_module(f"{scope}.{part}")
         operators.avoid_cuda_kernels()
+        # Predicting asks every head for this, which SSD's never sets.
+        import_module("mmdet.models").SSDHead.loss_cls = None
         gc.freeze()
-    for message in (r"`torch\.cuda\.amp\.autocast", r"torch\.meshgrid: in an upcoming release"):
-        warnings.filterwarnings("ignore", message)
+    for message in (r".*\bdeprecated", r"torch\.meshgrid: in an upcoming release"):
+        warnings.filterwarnings("ignore", message, module=r"(mmdet|mmcv|mmpretrain|mmengine|torch)\.")

@@ -6,12 +6,17 @@ NMS_TYPES = ("nms", "soft_nms")
 # An RoI extractor calls the attribute of `mmcv.ops` that its `type` names.
 ROI_TYPES = ("RoIAlign", "RoIPool", "SimpleRoIAlign", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack")
 
-# Registered classes here unpickle a path, evaluate a string or can be told to trust remote code.
+# Registered classes here unpickle a path, run a config file, evaluate a string or can be told to trust remote code.
 MODULES = (
+    "mmdet.models.dense_heads.atss_vlfusion_head",
+    "mmdet.models.detectors.kd_one_stage",
+    "mmdet.models.detectors.lad",
     "mmdet.models.language_models",
     "mmdet.models.task_modules.tracking",
     "mmpretrain.models.classifiers.hugging_face",
     "mmpretrain.models.multimodal",
+    "mmpretrain.models.retrievers",
+    "mmpretrain.models.selfsup",
     "mmpretrain.models.utils.huggingface",
     "mmpretrain.models.utils.tokenizer",
 )

@@ -1,7 +1,7 @@
 """How MMEngine loads a `Pretrained` init_cfg.
 
 It unpickles a download with `weights_only=False`. And when no tensor matches it only logs that, so the run starts
-from random weights.
+from random weights. It also prints to stdout.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -37,7 +37,9 @@ def loading_pretrained(read: Callable[[str], Any]) -> Iterator[None]:
 
     # Names such as `torchvision://resnet50` end in `load_url`, and the empty prefix stands for local files.
     with (
-        patch.multiple(checkpoint, load_state_dict=load_state_dict, load_url=load),
+        patch.multiple(
+            checkpoint, load_state_dict=load_state_dict, load_url=load, print_log=lambda *args, **kwargs: None
+        ),
         patch.dict(checkpoint.CheckpointLoader._schemes, {"": load}),
     ):
         yield

@@ -34,8 +34,7 @@ class TimmFeatures(BaseModule):
         import timm
 
         super().__init__(init_cfg)
-        # timm would take "hf-hub:" and "local-dir:" as places to read from, also in a checkpoint's config.
-        if ":" in model_name or not timm.is_model(model_name):
+        if not timm.is_model(model_name):
             raise MmxError(f"timm has no model '{model_name}'.{did_you_mean(model_name, timm.list_models())}")
         self.model_name, self.in_channels, self.pretrained = model_name, in_channels, pretrained
         self.network = self._create()
@@ -74,7 +73,8 @@ class TimmFeatures(BaseModule):
 
     def init_weights(self) -> None:
         super().init_weights()
-        if self.pretrained:
+        # An init_cfg names other weights.
+        if self.pretrained and not self.init_cfg:
             # timm warns that the classifier's weights are left over.
             logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
             self.network.load_state_dict(self._published().state_dict())
@@ -83,9 +83,16 @@ class TimmFeatures(BaseModule):
         import timm
 
         if isinstance(self.pretrained, str):
-            if not (file := Path(self.pretrained).expanduser()).is_file():
-                raise MmxError(f"model.backbone.pretrained must be True, False or a file, and {file} is no file.")
-            return self._create(pretrained=True, pretrained_cfg_overlay={"file": str(file)})
+            file = Path(self.pretrained).expanduser()
+            if not (file.is_file() and file.suffix == ".safetensors"):
+                raise MmxError(f"model.backbone.pretrained must be True, False or a .safetensors file, not {file}.")
+            options: dict[str, Any] = {"pretrained": True, "pretrained_cfg_overlay": {"file": str(file)}}
+            try:
+                # Only for the whole classifier does timm insist on finding every tensor.
+                timm.create_model(self.model_name, **options)
+            except Exception:  # From timm, torch or safetensors.
+                raise MmxError(f"{file} doesn't hold the weights of timm's {self.model_name}.") from None
+            return self._create(**options)
         if not (place := getattr(timm.get_pretrained_cfg(self.model_name), "hf_hub_id", None)):
             raise MmxError(f"timm has no pretrained weights for {self.model_name}. --weights none starts without.")
         return self._create(pretrained=True, pretrained_cfg_overlay={"file": _download(place)})

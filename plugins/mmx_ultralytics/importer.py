@@ -58,12 +58,14 @@ def convert(contents: Any) -> Weights | None:
     if scale == "l" and "backbone.stages.0.1.units.2.0.0.weight" not in tensors:
         scale = "b"
     names = model.state.get("names") or {}
+    size = (contents.get("train_args") or {}).get("imgsz")
     config = "crosswalk_yolov8.py" if version == 8 else "vdvwc_se_yolov10.py"
     return Weights(
         tensors,
         f"Ultralytics YOLOv{version}{scale}",
         list(map(str, names.values() if isinstance(names, dict) else names)),
         f"It fits {config} with --cfg-options model.scale={scale}." if scale else "",
+        size if isinstance(size, int) else None,
     )
 
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # Keeps exp() finite.
 _MOST_LOG_SIZE = 6.0
+# Trained anchors give way to new ones that fit the boxes better by this much IoU.
+_WORTH_REFITTING = 0.1
 
 
 class YoloAnchorHead(DenseHead):
@@ -46,7 +48,8 @@ class YoloAnchorHead(DenseHead):
         self.box_weight, self.no_object_weight = box_weight, no_object_weight
         self.fits_anchors = isinstance(anchors, int)
         shapes = [(self.stride * 1.6**n,) * 2 for n in range(anchors)] if isinstance(anchors, int) else anchors
-        self.register_buffer("anchors", torch.tensor(shapes, dtype=torch.float32))
+        # Fitted anchors travel with the weights. Ones in the config stay as they are.
+        self.register_buffer("anchors", torch.tensor(shapes, dtype=torch.float32), persistent=self.fits_anchors)
         self.hidden = nn.Sequential(
             nn.Conv2d(in_channels[-1], width, kernel, padding=kernel // 2, bias=False),
             nn.BatchNorm2d(width),
@@ -57,12 +60,15 @@ class YoloAnchorHead(DenseHead):
         # Most cells are empty. Starting there saves the steps that would be spent on learning it.
         self.output.bias = nn.Parameter(torch.tensor([0, 0, 0, 0, -3.0, *[0] * num_classes] * len(shapes)))
 
-    def fit_to_data(self, box_sizes: np.ndarray) -> None:
-        if self.fits_anchors:
-            fitted = fit_anchors(box_sizes, len(self.anchors))
-            self.anchors.copy_(torch.from_numpy(fitted))
-            shapes = ", ".join(f"{width:.0f} x {height:.0f}" for width, height in fitted)
-            log.info(f"Fitted anchors: {shapes} (mean IoU {mean_fit(box_sizes, fitted):.2f})")
+    def fit_to_data(self, box_sizes: np.ndarray, trained: bool) -> None:
+        if not self.fits_anchors:
+            return
+        anchors, fitted = self.anchors.numpy(), fit_anchors(box_sizes, len(self.anchors))
+        keeps = trained and mean_fit(box_sizes, fitted) - mean_fit(box_sizes, anchors) < _WORTH_REFITTING
+        if not keeps:
+            anchors[:] = fitted
+        shapes = ", ".join(f"{width:.0f} x {height:.0f}" for width, height in anchors)
+        log.info(f"{'Kept the' if keeps else 'Fitted'} anchors: {shapes} (mean IoU {mean_fit(box_sizes, anchors):.2f})")
 
     def report_section(self, box_sizes: np.ndarray) -> tuple[str, str, "Figure"]:
         anchors = self.anchors.cpu().numpy()

@@ -1,5 +1,6 @@
 """What the YOLO heads share: a batch's true boxes as columns, and the way from dense scores to detections."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,13 @@ from torchvision.ops import batched_nms
 
 from mmx.errors import MmxError
 
-_TEST_DEFAULTS = {"score_thr": 0.001, "nms_pre": 3000, "nms": {"iou_threshold": 0.7}, "max_per_img": 300}
+_TEST_DEFAULTS = {
+    "score_thr": 0.001,
+    "nms_pre": 3000,
+    "nms": {"iou_threshold": 0.7},
+    "max_per_img": 300,
+    "min_bbox_size": 0,
+}
 
 
 class Truth(NamedTuple):
@@ -52,9 +59,13 @@ class DenseHead(BaseModule):
 
     def __init__(self, test_cfg: dict[str, Any] | None, init_cfg: dict[str, Any] | None) -> None:
         super().__init__(init_cfg)
-        if unknown := (test_cfg or {}).keys() - _TEST_DEFAULTS.keys() - {"min_bbox_size"}:
+        if unknown := (test_cfg or {}).keys() - _TEST_DEFAULTS.keys():
             raise MmxError(f"model.test_cfg has no key '{min(unknown)}'. Choose from: {', '.join(_TEST_DEFAULTS)}.")
         self.test_cfg: dict[str, Any] = {**_TEST_DEFAULTS, **(test_cfg or {})}
+        if (self.test_cfg["nms"] or {}).get("type", "nms") != "nms":
+            raise MmxError("The YOLO heads have plain NMS only. Set model.test_cfg.nms.type to 'nms'.")
+        # MMDetection's way to say that there is no limit.
+        self.test_cfg |= {key: sys.maxsize for key in ("nms_pre", "max_per_img") if self.test_cfg[key] <= 0}
 
     def decode(self, maps: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         """Boxes (N, places, 4) as corners in pixels, and their scores (N, places, classes), both in float32."""
@@ -74,7 +85,8 @@ class DenseHead(BaseModule):
 
     def _select(self, boxes: torch.Tensor, scores: torch.Tensor) -> InstanceData:
         settings, classes = self.test_cfg, scores.shape[1]
-        (candidates,) = (scores.flatten() > settings["score_thr"]).nonzero(as_tuple=True)
+        large_enough = (boxes[:, 2:] - boxes[:, :2]).amin(dim=1, keepdim=True) > settings["min_bbox_size"]
+        (candidates,) = ((scores > settings["score_thr"]) & large_enough).flatten().nonzero(as_tuple=True)
         scores, order = scores.flatten()[candidates].topk(min(settings["nms_pre"], len(candidates)))
         boxes, labels = boxes[candidates[order] // classes], candidates[order] % classes
         if self.needs_nms and settings["nms"]:

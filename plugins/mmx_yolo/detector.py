@@ -7,6 +7,8 @@ import torch
 from mmdet.models import SingleStageDetector
 from mmdet.registry import MODELS
 
+from mmx.errors import MmxError
+
 _PROBE_SIDE = 128
 
 
@@ -43,6 +45,11 @@ class YoloDetector(SingleStageDetector):
 def _build(config: dict[str, Any], offered: dict[str, Any]) -> torch.nn.Module:
     taken = inspect.signature(MODELS.get(config["type"])).parameters
     filled = {key: value for key, value in offered.items() if key in taken and value and config.get(key) is None}
+    # Stock heads share their layers between the maps.
+    if "in_channels" in filled and taken["in_channels"].annotation is int:
+        if len(set(filled["in_channels"])) > 1:
+            raise MmxError(f"{config['type']} needs maps of one width. Give the neck one number as its out_channels.")
+        filled["in_channels"] = filled["in_channels"][0]
     return MODELS.build({**config, **filled})
 
 

@@ -32,13 +32,24 @@ ZOO_FILE = (
 )
 
 
+OTHERS = [
+    "mmdet::atss/atss_r18_fpn_8xb8-amp-lsj-200e_coco.py",
+    "mmdet::ssd/ssdlite_mobilenetv2-scratch_8xb24-600e_coco.py",
+]
+
+
 def short(name):
     return name.removeprefix("mmdet::").partition("/")[0]
 
 
-@pytest.mark.parametrize("name", STOCK, ids=short)
+@pytest.mark.parametrize("name", STOCK + OTHERS, ids=short)
 def test_trains_and_predicts(name, few_shapes):
-    result = mmx.train(name, data=few_shapes, epochs=1, imgsz=64, batch=2, weights="none")
+    # Thousands of queries or proposals would take most of the time.
+    model = load_config(name)[1]["model"]
+    fewer = {"model.num_queries": 80, "model.test_cfg.max_per_img": 80} if "num_queries" in model else {}
+    if "rpn_head" in model:
+        fewer = {"model.train_cfg.rpn_proposal.max_per_img": 30, "model.test_cfg.rpn.max_per_img": 100}
+    result = mmx.train(name, data=few_shapes, epochs=1, imgsz=64, batch=2, weights="none", cfg_options=fewer)
     (row,) = Run(result.run).history
     # The image with no boxes is among the four.
     assert row["images_seen"] == 4 and row["train_loss"] > 0
@@ -106,6 +117,28 @@ def test_a_config_on_a_stock_base_starts_from_its_checkpoint_while_the_network_i
 
     assert start("dict(bbox_head=dict(num_classes=2))").endswith(ZOO_FILE)
     assert start("dict(bbox_head=dict(stacked_convs=1))") is None
+    assert start("dict(backbone=dict(norm_cfg=dict(type='BN')))").endswith(ZOO_FILE)
+    assert load_config(write(tmp_path / "second.py", "_base_ = ['mine.py']"))[1]["load_from"].endswith(ZOO_FILE)
+
+
+def test_a_users_keys_on_a_stock_base_stand(tmp_path, capsys):
+    text = f"""
+_base_ = "{RTMDET}"
+preprocess = dict(resize=320)
+train_cfg = dict(max_epochs=20, val_interval=5)
+val_cfg = dict(metric="voc")
+optim_wrapper = dict(optimizer=dict(lr=0.001))
+train_dataloader = dict(batch_size=12, sampler=dict(balance=0.5), dataset=dict(ann_file="mine.json"))
+"""
+    settings = load_config(write(tmp_path / "mine.py", text))[1]
+    loader = settings["train_dataloader"]
+    assert settings["train_cfg"] == {"type": "ProgressLoop", "max_epochs": 300, "epochs": 20, "val_interval": 5}
+    assert (settings["optim_wrapper"]["optimizer"]["lr"], settings["val_cfg"]["metric"]) == (0.001, "voc")
+    assert (loader["batch_size"], loader["sampler"]["balance"], loader["dataset"]["last_from"]) == (12, 0.5, 280 / 300)
+    assert loader["dataset"]["pipeline"][0]["img_scale"] == (320, 320)
+    assert "in place of train_dataloader.dataset.ann_file." in capsys.readouterr().err
+    shortened = load_config(RTMDET, {"train_cfg.max_epochs": 2})[1]["train_cfg"]
+    assert (shortened["max_epochs"], shortened["epochs"]) == (300, 2)
 
 
 def test_shapes_that_mmx_does_not_know():

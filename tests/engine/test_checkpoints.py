@@ -32,7 +32,7 @@ def edited(trained, tmp_path, monkeypatch):
 
 def test_a_pickle_that_calls_a_function_is_refused(tmp_path):
     torch.save({"state_dict": Payload()}, tmp_path / "bad.pth")
-    with pytest.raises(mmx.MmxError, match="more than tensors and plain data"):
+    with pytest.raises(mmx.MmxError, match="can't open safely"):
         mmx.load(tmp_path / "bad.pth")
     assert not Path("ran").exists()
 

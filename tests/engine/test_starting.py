@@ -1,4 +1,5 @@
 import collections
+import json
 import sys
 import types
 
@@ -8,7 +9,7 @@ import torch
 
 import mmx
 from shapes import CLASSES, write_shapes
-from support import mistake
+from support import mistake, write
 
 STILL = {"optim_wrapper.optimizer.lr": 0.0}
 
@@ -57,7 +58,7 @@ def test_a_file_for_another_network(change, detector, few_shapes, trained_detect
 
 def test_a_classifiers_file_and_a_missing_one(detector, few_shapes, trained):
     assert "is for another network" in mistake("train", detector, "--data", few_shapes, "--weights", trained.run)
-    assert "doesn't exist" in mistake("train", detector, "--data", few_shapes, "--weights", "yolov8n.pt")
+    assert "doesn't download" in mistake("train", detector, "--data", few_shapes, "--weights", "yolov8n.pt")
 
 
 @pytest.mark.parametrize("zipped", [True, False], ids=["zip", "older format"])
@@ -131,3 +132,21 @@ def test_anchors_are_fitted_unless_their_layer_is_loaded(detector, few_shapes, s
     assert anchors.min() >= 13.9 and anchors.max() <= 24 and torch.allclose(*anchors.T, atol=0.01)
     second = mmx.train(detector, data=few_shapes, weights=first.run, cfg_options=options)
     assert torch.equal(tensors(second)["bbox_head.anchors"], anchors)
+    larger = mmx.train(detector, data=shapes, weights=first.run, imgsz=128, cfg_options=options)
+    assert torch.allclose(tensors(larger)["bbox_head.anchors"], 2 * anchors)
+
+
+def test_a_stored_config_can_name_no_teacher(trained_detector, tmp_path):
+    contents = torch.load(trained_detector.checkpoint, weights_only=True)
+    card = json.loads(contents["mmx"])
+    teacher = write(tmp_path / "teacher.py", f"open({str(tmp_path / 'ran')!r}, 'w')")
+    card["settings"]["model"] = {
+        "type": "KnowledgeDistillationSingleStageDetector",
+        "backbone": {"type": "C2fBackbone"},
+        "neck": None,
+        "bbox_head": {"type": "YoloPointHead", "num_classes": 1, "in_channels": [64, 128, 256]},
+        "teacher_config": str(teacher),
+    }
+    torch.save({**contents, "mmx": json.dumps(card)}, tmp_path / "taught.pth")
+    assert "could run code" in mistake("test", tmp_path / "taught.pth")
+    assert not (tmp_path / "ran").exists()

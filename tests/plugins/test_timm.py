@@ -21,6 +21,8 @@ def test_weights_from_a_local_file(tmp_path):
     backbone = TimmFeatures(NAME, pretrained=str(tmp_path / "model.safetensors"))
     backbone.init_weights()
     assert torch.equal(backbone.network.conv_stem.weight, classifier.conv_stem.weight)
+    with pytest.raises(mmx.MmxError, match="doesn't hold the weights"):
+        TimmFeatures("resnet18", pretrained=str(tmp_path / "model.safetensors")).init_weights()
 
 
 def test_frozen_stages_count_as_in_mmdetections_resnet():
@@ -31,7 +33,7 @@ def test_frozen_stages_count_as_in_mmdetections_resnet():
     assert {name.split(".")[1] for name, layer in norms if layer.training} == {"layer3", "layer4"}
 
 
-@pytest.mark.parametrize("name", ["resnet1B", "hf-hub:someone/resnet18", "local-dir:/resnet18"])
+@pytest.mark.parametrize("name", ["resnet1B", "hf-hub:someone/resnet18"])
 def test_only_timms_own_names(name):
     with pytest.raises(mmx.MmxError, match="timm has no model"):
         TimmFeatures(name)
