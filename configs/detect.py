@@ -19,6 +19,7 @@ model = dict(
 train_dataloader = dict(
     batch_size=8,
     dataset=dict(
+        cache_mb=768,
         pipeline=[
             dict(
                 type="RandomLayout",
@@ -31,7 +32,7 @@ train_dataloader = dict(
                 full_epochs=60,
             ),
             dict(type="RandomColour", full_epochs=60),
-        ]
+        ],
     ),
 )
 optim_wrapper = dict(

@@ -15,13 +15,13 @@ train_dataloader = dict(
     batch_size=16,
     dataset=dict(
         pipeline=[
-            dict(type="RandomLayout", mosaic=0, zoom=1.25, flip=0.5),
+            dict(type="RandomLayout", mosaic=0, zoom=1.25, flip=0.5, start_size=0.45, grow_until=0.9),
             dict(type="RandomColour", saturation=0.5, full_epochs=30),
         ]
     ),
 )
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.01), paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0)
+    optimizer=dict(type="AdamW", lr=1.5e-3, weight_decay=0.01), paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0)
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.05, anneal_strategy="linear", convert_to_iter_based=True)
 custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage")]

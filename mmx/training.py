@@ -14,7 +14,7 @@ from mmx.config.checking import check_components
 from mmx.config.defaults import task_of
 from mmx.config.fitting import fit_to_classes, fit_to_crowding, fit_to_request
 from mmx.config.loading import load_config
-from mmx.config.pretrained import NO_WEIGHTS, choose_weights
+from mmx.config.pretrained import NO_WEIGHTS, choose_weights, means_random
 from mmx.config.reading import Settings
 from mmx.config.sections import DataSettings, section
 from mmx.config.stored import to_stored
@@ -58,7 +58,7 @@ def train(
     `weights` is a run, a checkpoint or a URL to start from, or "none" for random weights.
     """
     started = monotonic()
-    config_path, settings = load_config(config, cfg_options)
+    config_path, settings = load_config(config, cfg_options, random_start=means_random(weights))
     fit_to_request(settings, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed, freeze=freeze)
     choose_weights(settings, weights)
     work_dir = work_dir or settings.get("work_dir")

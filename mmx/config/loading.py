@@ -14,11 +14,13 @@ from mmx.files import PathLike, shown
 from mmx.messages import log, some
 
 
-def load_config(reference: PathLike, overrides: Mapping[str, Any] | None = None) -> tuple[Path, Settings]:
+def load_config(
+    reference: PathLike, overrides: Mapping[str, Any] | None = None, random_start: bool = False
+) -> tuple[Path, Settings]:
     path = find_config(reference)
     written = read_config(path)
     try:
-        written, overrides = adapt_stock(written, path, overrides or {})
+        written, overrides = adapt_stock(written, path, overrides or {}, random_start)
         # Defaults first, so that an override can reach or suggest a key that the file leaves out.
         settings = {**written, **complete(written)}
     except MmxError as error:

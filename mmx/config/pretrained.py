@@ -13,6 +13,10 @@ from mmx.runs import find_checkpoint
 NO_WEIGHTS = "none"
 
 
+def means_random(weights: PathLike | None) -> bool:
+    return isinstance(weights, str) and weights.lower() == NO_WEIGHTS
+
+
 def choose_weights(settings: Settings, asked: PathLike | None) -> None:
     """`asked` is `--weights`. Weights for the whole model take the place of the parts' own."""
     chosen = settings.get("load_from") if asked is None else asked
@@ -20,7 +24,7 @@ def choose_weights(settings: Settings, asked: PathLike | None) -> None:
         return
     if not (isinstance(chosen, str | os.PathLike) and os.fspath(chosen)):
         raise MmxError(f"--weights and load_from take a run, a checkpoint, a URL or 'none', not {chosen!r}.")
-    if isinstance(chosen, str) and chosen.lower() == NO_WEIGHTS:
+    if means_random(chosen):
         settings["load_from"] = None
     elif not is_url(chosen) and os.fspath(chosen).endswith(".pt") and not os.path.exists(os.path.expanduser(chosen)):
         raise MmxError(f"The weights '{chosen}' don't exist. mmx doesn't download Ultralytics' files: name your copy.")
@@ -28,7 +32,8 @@ def choose_weights(settings: Settings, asked: PathLike | None) -> None:
         settings["load_from"] = chosen if is_url(chosen) else str(find_checkpoint(chosen).absolute())
     for _, part in dicts_in(settings["model"]):
         if _loads_a_file(part.get("init_cfg")):
-            part["init_cfg"] = None
+            # Not None, which would also switch off the class's own way to start.
+            del part["init_cfg"]
         if part.get("pretrained"):
             del part["pretrained"]
 

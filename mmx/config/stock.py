@@ -19,6 +19,8 @@ from mmx.messages import log, some
 MOST_BATCH = 8
 PUBLISHED_GPUS = 8
 WARM_UP_SHARE = 0.05
+# MixUp guards a long run against overfitting, and only slows a short one down.
+LEAST_MIXUP_EPOCHS = 100
 _KEPT = (
     *("model", "optim_wrapper", "param_scheduler", "randomness", "custom_imports"),
     *("data", "work_dir", "load_from"),
@@ -26,7 +28,7 @@ _KEPT = (
 # What a config on a stock base sets here is the user's choice, and stands as it is.
 _USERS_OWN = re.compile(
     r"preprocess\.|val_cfg\.metric|train_cfg\.(val_interval|time|epochs|frozen)|default_hooks\.logger"
-    r"|(train|val)_dataloader\.(batch_size|num_workers|sampler\.(balance|repeats)|dataset\.(cache_mb|oversize|last_from))"
+    r"|(train|val)_dataloader\.(batch_size|num_workers|sampler\.(balance|repeats)|dataset\.(cache_mb|oversize|last_from|least_epochs))"
 )
 _ADAPTED = re.compile(rf"({'|'.join(_KEPT)}|custom_hooks|train_cfg\.max_epochs)\b|.*\.pipeline\.")
 _OTHER_TASKS = re.compile(r"mask_head|semantic_head|panoptic|language_model|tracker|reid|teacher")
@@ -34,7 +36,9 @@ _NOT_AUGMENTATION = re.compile(r"\b(LoadImageFromFile|LoadAnnotations|PackDetInp
 _HOOKS_FOR_CLUSTERS = ("SyncNormHook", "NumClassCheckHook")
 
 
-def adapt_stock(written: Settings, path: Path, overrides: Mapping[str, Any]) -> tuple[Settings, Mapping[str, Any]]:
+def adapt_stock(
+    written: Settings, path: Path, overrides: Mapping[str, Any], random_start: bool
+) -> tuple[Settings, Mapping[str, Any]]:
     """The config and its `--cfg-options`. Of a config in mmx's own form, only a stock model's normalisation moves."""
     loads_itself = any(
         _NOT_AUGMENTATION.search(str(step.get("type"))) for step in _steps(written.get("val_dataloader"))
@@ -42,7 +46,7 @@ def adapt_stock(written: Settings, path: Path, overrides: Mapping[str, Any]) -> 
     if loads_itself and "model" in written and written.get("default_scope") == "mmdet":
         _refuse_other_tasks(written)
         # A copy: two keys may hold the same pipeline, which must not be scaled twice.
-        written = _adapted(from_stored(to_stored(written), drop=()), stock_origin(path))
+        written = _adapted(from_stored(to_stored(written), drop=()), stock_origin(path), random_start)
         # The schedulers' epochs are written out, so another length has to stretch them.
         overrides = {re.sub(r"^train_cfg\.max_epochs$", "train_cfg.epochs", key): overrides[key] for key in overrides}
     if task_of(written) == "detection" and isinstance(written.get("preprocess"), dict):
@@ -61,7 +65,7 @@ def _refuse_other_tasks(written: Settings) -> None:
         raise MmxError("its schedule counts iterations on COCO, and mmx can fit only one that counts epochs.")
 
 
-def _adapted(written: Settings, origin: Path | None) -> Settings:
+def _adapted(written: Settings, origin: Path | None, random_start: bool) -> Settings:
     base = read_config(origin) if origin else written
     changed = {key: value for key, value in changes(written, base).items() if key.partition(".")[0] in TOP_LEVEL_KEYS}
 
@@ -73,7 +77,10 @@ def _adapted(written: Settings, origin: Path | None) -> Settings:
     if origin and "load_from" not in settings:
         settings["load_from"] = published_checkpoint(origin, changed)
     settings["preprocess"] = _preprocess(written)
-    dataset = {"pipeline": _augmentation(_steps(written["train_dataloader"]))}
+    dataset: Settings = {"pipeline": _augmentation(_steps(written["train_dataloader"]))}
+    if mixups := [step["type"] for step in dataset["pipeline"] if step["type"] in ("MixUp", "CachedMixUp")]:
+        dataset["least_epochs"] = dict.fromkeys(mixups, LEAST_MIXUP_EPOCHS)
+        log.info(f"Set {mixups[0]} to be skipped in a run of under {LEAST_MIXUP_EPOCHS} epochs")
     mosaics = [max(step["img_scale"]) for step in dataset["pipeline"] if "img_scale" in step]
     if (oversize := max(mosaics, default=0) / settings["preprocess"]["resize"]) > 1:
         dataset["oversize"] = round(oversize, 3)
@@ -95,7 +102,7 @@ def _adapted(written: Settings, origin: Path | None) -> Settings:
     published = per_gpu * (int(gpus[1]) if gpus else PUBLISHED_GPUS)
     log.info(f"Set the batch size to {batch} (was {published} over all GPUs)")
     if "optim_wrapper.optimizer.lr" not in changed:
-        _fit_rate(settings["optim_wrapper"]["optimizer"], batch / published)
+        _fit_rate(settings["optim_wrapper"]["optimizer"], batch / published, random_start)
     if _named(settings["optim_wrapper"], "AmpOptimWrapper"):
         log.info("Left mixed precision to --amp")
         for key in ("type", "loss_scale", "dtype"):
@@ -205,7 +212,7 @@ def _fit_schedule(settings: Settings, rate: float) -> None:
             scheduler["eta_min_ratio"] = scheduler.pop("eta_min") / rate
 
 
-def _fit_rate(optimizer: Settings, batch_share: float) -> None:
-    """SGD's rate follows the batch size, and Adam's its square root."""
-    rate = optimizer["lr"] * (batch_share if _named(optimizer, "SGD") else math.sqrt(batch_share))
-    change(optimizer, "optim_wrapper.optimizer", "lr", float(f"{rate:.3g}"))
+def _fit_rate(optimizer: Settings, batch_share: float, random_start: bool) -> None:
+    """SGD's rate follows the batch size. Adam's follows its square root, unless there are no features to preserve."""
+    factor = batch_share if _named(optimizer, "SGD") else 1 if random_start else math.sqrt(batch_share)
+    change(optimizer, "optim_wrapper.optimizer", "lr", float(f"{optimizer['lr'] * factor:.3g}"))

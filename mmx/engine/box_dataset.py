@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,8 +32,8 @@ def _copied(results: Results) -> Results:
 class BoxedImages(FramedSamples):
     """For detectors. `pipeline` gets each image resized as `preprocess` says, times `oversize`, and not yet padded.
 
-    From the share `last_from` of the run, `last_pipeline` takes its place. Crowd regions and difficult boxes are
-    flagged to be ignored.
+    From the share `last_from` of the run, `last_pipeline` takes its place. `least_epochs` names transforms that
+    are skipped in a shorter run. Crowd regions and difficult boxes are flagged to be ignored.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class BoxedImages(FramedSamples):
         pipeline: Sequence[dict[str, Any]] = (),
         last_pipeline: Sequence[dict[str, Any]] = (),
         last_from: float = 1.0,
+        least_epochs: Mapping[str, float] | None = None,
         oversize: float = 1.0,
         cache_mb: float = 1024,
     ) -> None:
@@ -51,6 +52,7 @@ class BoxedImages(FramedSamples):
         # For the sampler, an image counts for its rarest class.
         self.labels = [min(sample.labels, key=lambda label: (frequency[label], label)) for sample in samples]
         self.pipeline, self.last_pipeline, self.last_from = Compose(pipeline), Compose(last_pipeline), last_from
+        self.least_epochs = least_epochs or {}
         self.input_size = preprocess.size
         if pipeline and preprocess.resize:
             sides = {key: round(side * oversize) for key in ("resize", "limit") if (side := getattr(preprocess, key))}
@@ -76,6 +78,7 @@ class BoxedImages(FramedSamples):
         images, samples = [], []
         for draw in draws:
             steps = (self.last_pipeline if draw.progress >= self.last_from else self.pipeline).transforms
+            steps = [step for step in steps if draw.epochs >= self.least_epochs.get(type(step).__name__, 0)]
             results = self.augmented(draw, partial(self._run, steps)) if steps else self.framed(draw.image)
             images.append(as_inputs(self.scale({"img": np.atleast_3d(results["img"])})["img"]))
             samples.append(describe_input(_data_sample(results), images[-1]))

@@ -21,6 +21,7 @@ from mmx.engine.unpickling import unpickle
 from mmx.errors import MmxError, did_you_mean
 from mmx.files import shown
 from mmx.messages import count, log, some
+from mmx.openmmlab.heads import give_boxes_a_size
 from mmx.openmmlab.weights import loading_pretrained
 from mmx.preprocess import Preprocess, input_box_sizes
 from mmx.weights import Weights
@@ -43,6 +44,8 @@ def starting_model(settings: Settings, dataset: Dataset) -> torch.nn.Module:
     option = "--cfg-options model.backbone.init_cfg.checkpoint=FILE"
     with building("model", settings), loading_pretrained(lambda reference: unpickle(_local(reference, option))):
         model.init_weights()  # type: ignore[operator]
+    if not is_pretrained(settings["model"]):
+        give_boxes_a_size(model)
     untrained = _load(weights, path, model, settings, dataset.classes) if weights and path else list(model.state_dict())
 
     for name, part in model.named_modules():

@@ -90,6 +90,17 @@ def test_rtmdets_schedule_and_second_pipeline_follow_the_run():
     for pipeline in (dataset["pipeline"], dataset["last_pipeline"]):
         assert [step["crop_size"] for step in pipeline if "crop_size" in step] == [(320, 320)]
     assert settings["optim_wrapper"]["optimizer"]["lr"] == pytest.approx(0.004 * (8 / 256) ** 0.5, rel=0.01)
+    assert load_config(RTMDET, random_start=True)[1]["optim_wrapper"]["optimizer"]["lr"] == 0.004
+
+
+@pytest.mark.parametrize(("least", "mixes"), [(1, True), (2, False)])
+def test_mixup_is_for_long_runs(least, mixes, few_shapes, monkeypatch):
+    calls = []
+    monkeypatch.setattr("mmdet.datasets.transforms.MixUp.transform", lambda self, results: calls.append(1) or results)
+    options = {"train_dataloader.dataset.least_epochs.MixUp": least}
+    mmx.train(YOLOX.replace("tiny", "s"), data=few_shapes, epochs=1, imgsz=64, weights="none", cfg_options=options)
+    # One more call is for the batch that is tried before training.
+    assert len(calls) == 1 + 4 * mixes
 
 
 def test_yolox_ends_without_mosaics_and_with_its_l1_loss(few_shapes):
