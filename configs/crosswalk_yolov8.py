@@ -2,4 +2,5 @@
 
 _base_ = "mmx::_base_/yolo.py"
 
+postprocess = [dict(type="crosswalk_merge")]
 train_cfg = dict(max_epochs=300)

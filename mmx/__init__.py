@@ -9,21 +9,37 @@ if TYPE_CHECKING:
     from mmx.data_checking import check_data
     from mmx.data_copying import convert_data, split_data
     from mmx.evaluation import eval
-    from mmx.model import load
+    from mmx.exporting import export
+    from mmx.model_loading import load
     from mmx.model_testing import test
+    from mmx.predicting import predict
     from mmx.runs import list_runs
     from mmx.training import train
 
 __version__ = "0.1.0"
-__all__ = ["MmxError", "check_data", "convert_data", "eval", "list_runs", "load", "split_data", "test", "train"]
+__all__ = [
+    "MmxError",
+    "check_data",
+    "convert_data",
+    "eval",
+    "export",
+    "list_runs",
+    "load",
+    "predict",
+    "split_data",
+    "test",
+    "train",
+]
 
 # Imported on first use, so that `mmx --help` doesn't wait for NumPy.
 _HOMES = {
     "check_data": "mmx.data_checking",
     "convert_data": "mmx.data_copying",
     "eval": "mmx.evaluation",
+    "export": "mmx.exporting",
     "list_runs": "mmx.runs",
-    "load": "mmx.model",
+    "load": "mmx.model_loading",
+    "predict": "mmx.predicting",
     "split_data": "mmx.data_copying",
     "test": "mmx.model_testing",
     "train": "mmx.training",

@@ -1,6 +1,9 @@
 """The error for a user's mistake, and help with wording one."""
 
+import shlex
+import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 from traceback import extract_tb
 
 
@@ -14,6 +17,12 @@ class DownloadError(MmxError):
     def __init__(self, url: str, cause: str, other_fix: str) -> None:
         self.what = f"Can't download {url} ({cause})."
         super().__init__(f"{self.what}\nStart from random weights with --weights none, or {other_fix}.")
+
+
+def require(purpose: str, *packages: str) -> None:
+    """For extras. Each package must be imported under the name that it is installed by."""
+    if missing := " ".join(name for name in packages if find_spec(name) is None):
+        raise MmxError(f"{purpose} needs more packages: {shlex.quote(sys.executable)} -m pip install {missing}")
 
 
 def did_you_mean(name: str, choices: Iterable[str], listing: bool = True, cutoff: float = 0.6) -> str:

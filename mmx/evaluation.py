@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mmx.config.sections import data_settings
+from mmx.config.sections import DataSettings, light_settings, section
 from mmx.data import UNSPLIT, ClassIds, Dataset, Predictions, split_named
 from mmx.data.inspection import measure
 from mmx.data.opening import choose_split, existing, open_configured
@@ -14,10 +14,10 @@ from mmx.data.predictions import align, find_images, read_predictions
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import count, some
-from mmx.metrics.boxes import Detections
+from mmx.metrics.boxes import Detections, fixed_thresholds
 from mmx.metrics.detection import DetectionScores, check_metric
 from mmx.results import FolderScore, Result, Scores
-from mmx.scoring import box_notes, fixed_thresholds, score_boxes, score_labels
+from mmx.scoring import box_notes, postprocessed, score_boxes, score_labels
 
 
 def eval(
@@ -28,6 +28,7 @@ def eval(
     split: str | None = None,
     metric: str = "coco",
     conf: float | None = None,
+    postprocess: str | None = None,
     names: PathLike | None = None,
     first_id: int | None = None,
     config: PathLike | None = None,
@@ -43,7 +44,8 @@ def eval(
         existing(predictions, "predictions"),
         ClassIds(str(existing(names, "--names")) if names else "", first_id),
     )
-    settings = data_settings(config, cfg_options)
+    configured = light_settings(config, cfg_options, ("data", "postprocess"), postprocess)
+    settings, steps = section(configured, "data", DataSettings), configured["postprocess"] if postprocess else []
     wanted = {split_named(split) or split} if split else {"test", "val", UNSPLIT}
     # With class changes all splits are read, to tell a mistyped class from one that this split lacks.
     dataset = open_configured(settings, data, data_format, None if settings.class_changes else wanted)
@@ -61,9 +63,11 @@ def eval(
 
     scores: Scores
     if dataset.task == "classification":
+        if steps:
+            raise MmxError(f"--postprocess is for boxes, and {dataset.title} has none.")
         scores, folders = score_labels(samples, _one_label_each(aligned, dataset, split, shown(path)), aligned.classes)
     else:
-        scores, folders = _score_boxes(aligned, dataset, split, metric, conf, notes)
+        scores, folders = _score_boxes(aligned, dataset, split, metric, conf, steps, notes)
         _check_numbering(scores, aligned, shown(path), notes)
     return Result(split, len(samples), scores, dataset.source, dataset.simulated, 0, notes, folders)
 
@@ -88,7 +92,13 @@ def _one_label_each(predictions: Predictions, dataset: Dataset, split: str, wher
 
 
 def _score_boxes(
-    predictions: Predictions, dataset: Dataset, split: str, metric: str, conf: float | None, notes: list[str]
+    predictions: Predictions,
+    dataset: Dataset,
+    split: str,
+    metric: str,
+    conf: float | None,
+    steps: list[Any],
+    notes: list[str],
 ) -> tuple[DetectionScores, list[FolderScore]]:
     samples = dataset.splits[split]
     boxes = np.empty((0, 4)) if predictions.boxes is None else predictions.boxes
@@ -100,6 +110,8 @@ def _score_boxes(
     if (detections.sides < 0).any():
         raise MmxError("A predicted box has a negative width or height. Check the order of its four numbers.")
     thresholds = fixed_thresholds(conf, len(predictions.classes))
+    if steps:
+        detections = postprocessed(detections, samples, predictions.classes, steps, thresholds)
     scores, folders = score_boxes(samples, detections, predictions.classes, metric, thresholds)
     notes += box_notes(samples, scores, conf is not None)
     return scores, folders

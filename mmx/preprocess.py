@@ -156,6 +156,8 @@ def _scale_values(images: np.ndarray, spec: Preprocess) -> np.ndarray:
 
 
 def _centred(image: np.ndarray, size: Size, fill: float) -> np.ndarray:
+    if image.shape[1::-1] == size:
+        return image
     height, width = min(image.shape[0], size[1]), min(image.shape[1], size[0])
     top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
     # Rounded up, so that a wider crop keeps the picture where a narrower one has it.
@@ -198,10 +200,16 @@ def read_framed(path: PathLike, spec: Preprocess, margin: int = 0) -> tuple[np.n
     """`frame` for a file, with the file's name in any complaint."""
     # A large JPEG decodes several times faster at a fraction of its size. A peak needs every pixel.
     image, (width, height, _) = decode_image(read_bytes(path), path, spec.resize if spec.depth != "peak" else None)
+    return frame_pixels(image, spec, shown(path), margin, (width, height))
+
+
+def frame_pixels(
+    image: np.ndarray, spec: Preprocess, name: str, margin: int = 0, original: Size | None = None
+) -> tuple[np.ndarray, Placement]:
     try:
-        return frame(image, spec, margin, (width, height)), place((width, height), spec, margin)
+        return frame(image, spec, margin, original), place(original or (image.shape[1], image.shape[0]), spec, margin)
     except MmxError as error:
-        raise MmxError(f"{shown(path)}: {error}") from None
+        raise MmxError(f"{name}: {error}") from None
 
 
 def input_box_sizes(samples: Sequence[Sample], spec: Preprocess) -> np.ndarray:

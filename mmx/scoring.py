@@ -1,16 +1,17 @@
 """From a split's samples and the predictions for them to scores, in all and by sub-folder."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from mmx.data import Sample
-from mmx.errors import MmxError
 from mmx.messages import count
 from mmx.metrics.average_precision import COCO_MOST_DETECTIONS
 from mmx.metrics.boxes import Detections, Truths
 from mmx.metrics.classification import ClassificationScores, score_classification
 from mmx.metrics.detection import DetectionScores, score_detection
+from mmx.postprocess import Boxes, build_chain
 from mmx.results import FolderScore, Scores
 
 MOST_SUBFOLDERS = 200
@@ -56,10 +57,19 @@ def box_notes(samples: Sequence[Sample], scores: DetectionScores, thresholds_giv
     return notes
 
 
-def fixed_thresholds(conf: float | None, classes: int) -> np.ndarray | None:
-    if conf is not None and not 0 <= conf <= 1:
-        raise MmxError(f"--conf must lie between 0 and 1, not {conf}.")
-    return None if conf is None else np.full(classes, conf)
+def postprocessed(
+    detections: Detections,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    steps: Sequence[dict[str, Any]],
+    thresholds: np.ndarray | None,
+) -> Detections:
+    """As in `mmx predict`: the thresholds first, then the post-processors. `detections` must be sorted by image."""
+    chain = build_chain(steps)
+    table = np.column_stack([detections.corners, detections.score, detections.label])
+    tables = np.split(table, np.searchsorted(detections.image, np.arange(1, len(samples))))
+    images = (Boxes(rows, classes, sample.size) for rows, sample in zip(tables, samples, strict=True))
+    return Detections.of([chain(boxes if thresholds is None else boxes.above(thresholds)).table for boxes in images])
 
 
 def _by_subfolder(samples: Sequence[Sample], score: Callable[[np.ndarray], Scores]) -> list[FolderScore]:

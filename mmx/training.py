@@ -29,6 +29,7 @@ from mmx.machine import usable_cores
 from mmx.messages import count, log, some
 from mmx.plugins import Component
 from mmx.plugins.manager import installed
+from mmx.postprocess import build_chain, choose_steps
 from mmx.results import FEW_IN_CLASS, Result
 from mmx.runs import WORK_DIRS, create_run, refuse_used
 
@@ -61,6 +62,8 @@ def train(
     config_path, settings = load_config(config, cfg_options, random_start=means_random(weights))
     fit_to_request(settings, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed, freeze=freeze)
     choose_weights(settings, weights)
+    settings["postprocess"] = choose_steps(settings["postprocess"], None)
+    build_chain(settings["postprocess"])
     work_dir = work_dir or settings.get("work_dir")
     settings.pop("work_dir", None)
     folder = Path(work_dir).expanduser() if work_dir else None
@@ -133,6 +136,13 @@ def train(
     )
 
 
+def _category_ids(dataset: Dataset) -> list[int] | None:
+    """Each class's id in a COCO file, which results for that data have to use."""
+    ids = {name: key for numbering in dataset.numbering.values() for key, name in numbering.items()}
+    known = dataset.format == "coco" and all(ids.get(name, "").isdecimal() for name in dataset.classes)
+    return [int(ids[name]) for name in dataset.classes] if known else None
+
+
 def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict[str, Any]:
     """What both the manifest and each checkpoint say of the run."""
     trained = Counter(label for sample in dataset.splits["train"] for label in set(sample.labels))
@@ -150,6 +160,7 @@ def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict
         "id": uuid.uuid4().hex,
         "task": dataset.task,
         "classes": dataset.classes,
+        "category_ids": _category_ids(dataset),
         "data": {
             "source": dataset.source,
             "format": dataset.format,

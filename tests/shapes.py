@@ -20,6 +20,7 @@ model = dict(
 )
 train_dataloader = dict(batch_size=8, dataset=dict(pipeline=[dict(type="RandomLayout", mosaic=0.2, zoom=1.2)]))
 optim_wrapper = dict(optimizer=dict(lr=0.01, fused=True))
+postprocess = []
 train_cfg = dict(max_epochs=1)
 """
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import mmx
 from support import ROOT, write
 
 pytestmark = pytest.mark.install
@@ -55,14 +56,14 @@ def test_the_wheel_holds_every_source_file_under_mmx_names(wheel, repository):
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_both_commands_run_from_an_empty_folder(route, wheel, repository, tmp_path):
     venv.create(tmp_path)
-    python, mmx = tmp_path / "bin" / "python", tmp_path / "bin" / "mmx"
+    python, command = tmp_path / "bin" / "python", tmp_path / "bin" / "mmx"
     source = wheel if route == "wheel" else f"git+{repository.as_uri()}"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source)
     write(next(tmp_path.glob("lib/*/site-packages")) / "borrowed.pth", sysconfig.get_path("purelib"))
     assert run(python, "-c", "import mmx; print(mmx.__file__)").startswith(str(tmp_path))
 
-    trained = json.loads(run(mmx, "train", "configs/fusar_aconvnet.py", "--json"))
-    tested = json.loads(run(mmx, "test", "--show", "--json"))
+    trained = json.loads(run(command, "train", "configs/fusar_aconvnet.py", "--json"))
+    tested = json.loads(run(command, "test", "--show", "--json"))
     assert trained["simulated"] and tested["simulated"]
     assert tested["metrics"]["accuracy"] >= 0.9
     assert "simulated" in Path(tested["report"]).read_text()
@@ -79,3 +80,21 @@ def test_our_yolos_equal_ultralytics_own(tmp_path):
     rows = re.findall(r"([\d,]+) parameters against ([\d,]+);.* differ by (\S+), boxes by (\S+)", output)
     assert len(rows) == 3
     assert all(ours == theirs and float(raw) < 1e-4 and float(boxes) < 0.01 for ours, theirs, raw, boxes in rows)
+
+
+@pytest.mark.parametrize("format", ["onnx", "openvino"])
+def test_a_deployment_machine_predicts_with_the_merge(format, wheel, trained_detector, shapes, tmp_path):
+    merge = {"postprocess": "crosswalk_merge", "cfg_options": {"postprocess.0.rule": "published"}}
+    exported = mmx.export(trained_detector.run, format=format, out=tmp_path / "export", **merge)
+    venv.create(tmp_path / "env")
+    pip = sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python"
+    run(*pip, "install", "-r", exported.requirements)
+    run(*pip, "install", "--no-deps", wheel)
+    installed = {item["name"].lower() for item in json.loads(run(*pip, "list", "--format", "json"))}
+    assert "opencv-python-headless" in installed and not {"torch", "mmengine", "opencv-python"} & installed
+
+    command = tmp_path / "env/bin/mmx", "predict", exported.path.parent, shapes / "images/val", "--conf", 0.002
+    results = json.loads(run(*command, "--json", "--out", tmp_path / "out", "--crops"))["results"]
+    expected = mmx.load(trained_detector.run, **merge).predict(shapes / "images/val", 0.002)
+    assert [len(item["detections"]) for item in results] == [len(item.detections) for item in expected]
+    assert max(len(item["detections"]) for item in results) == 2 and len(list(tmp_path.glob("out/drawn/*"))) == 8

@@ -26,10 +26,10 @@ class Measured:
     megabytes: float
 
 
-def measure(*arguments: object) -> Measured:
+def measure(*arguments: object, python: object = sys.executable) -> Measured:
     """Run Python with these arguments in a process of its own."""
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(list(map(str, (python, *arguments))), stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)

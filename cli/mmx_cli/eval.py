@@ -18,6 +18,7 @@ from mmx_cli.printing import print_result
     "--names", metavar="FILE", help="The predictions' class names by id: classes.txt, data.yaml or COCO JSON."
 )
 @click.option("--first-id", type=int, metavar="0|1", help="What the predictions' class ids count from, if unclear.")
+@options.postprocess("Post-processors to apply before scoring, to the boxes from --conf up.")
 @options.data_config
 @options.cfg_options
 @options.as_json

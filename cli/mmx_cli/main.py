@@ -8,7 +8,7 @@ import mmx
 from mmx.errors import did_you_mean
 from mmx.plugins import Command
 from mmx.plugins.manager import declared, resolve, skipped_plugins
-from mmx_cli import configs, data, eval, plugins, predict, runs, test, train
+from mmx_cli import configs, data, eval, export, plugins, predict, runs, test, train
 
 
 class Mistake(click.ClickException):
@@ -41,6 +41,11 @@ class MmxGroup(click.Group):
             return super().invoke(ctx)
         except mmx.MmxError as error:
             raise Mistake(str(error)) from error
+        except ModuleNotFoundError as error:
+            raise Mistake(
+                f"This needs the module '{error.name}', which is not installed. An install for deployment only runs "
+                "`mmx predict` on exports; for the rest, install mmx without --no-deps."
+            ) from error
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -54,6 +59,7 @@ class MmxGroup(click.Group):
         test.test,
         predict.predict,
         eval.evaluate,
+        export.export,
         data.data,
         runs.runs,
         configs.configs,
@@ -63,7 +69,7 @@ class MmxGroup(click.Group):
 )
 @click.version_option(mmx.__version__, prog_name="mmx")
 def main() -> None:
-    """Train and test image models from MMEngine configs.
+    """Train, test and deploy image models from MMEngine configs.
 
     \b
     Start with:  mmx train configs/fusar_aconvnet.py && mmx test --show

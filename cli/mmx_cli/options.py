@@ -9,6 +9,11 @@ device = click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps. D
 data_format = click.option("--data-format", metavar="NAME", help="Read the data as this format. Default: detect it.")
 split = click.option("--split", metavar="NAME", help="train, val, test or all. Default: test, else val, else the only.")
 data_config = click.option("--config", metavar="CONFIG", help="Use this config's `data` section, such as data.merge.")
+network_config = click.option("--config", metavar="CONFIG", help="Build the network from this config, not the file's.")
+
+
+def postprocess(text: str) -> Any:
+    return click.option("--postprocess", metavar="NAME,...|none", help=text)
 
 
 def _parse_overrides(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:

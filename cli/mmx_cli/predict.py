@@ -1,39 +1,49 @@
+import sys
 from typing import Any
 
 import click
 
 import mmx
+from mmx.files import shown
+from mmx.messages import count, log
 from mmx_cli import options
-from mmx_cli.printing import print_json, print_table
+from mmx_cli.printing import open_in_viewer
 
 
 @click.command(cls=options.TakesCfgOptions)
 @click.argument("model")
-@click.argument("images", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--config", metavar="CONFIG", help="Build the network from this config, as custom_imports need.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", help="Write the results into DIR, and without --format the drawn images too.")
+@click.option("--format", metavar="NAME", help="json, jsonl, csv, yolo or coco. Default: a table, or json in DIR.")
+@click.option("--draw/--no-draw", default=None, help="Write drawn images and videos, or don't.")
+@click.option("--show", is_flag=True, help="Draw, and open the drawn images' folder where there is a display.")
+@click.option("--crops", is_flag=True, help="Write each box's part of the image, in a folder for its class.")
 @click.option(
-    "--conf", type=float, metavar="X", help="The least score of a box. Default: validation's best for its class."
+    "--conf", type=float, metavar="X", help="The least score of a box. Default: validation's, for each class."
 )
+@click.option("--top", type=int, metavar="N", help="Give a classifier's N likeliest classes.")
+@click.option("--tile", type=int, metavar="N", help="Look at a large image in tiles of N pixels square.")
+@click.option("--overlap", type=float, default=0.2, metavar="X", help="The share by which tiles overlap. Default: 0.2.")
+@options.postprocess("Post-processors to apply. Default: the config's.")
+@options.network_config
 @options.device
 @options.cfg_options
 @options.as_json
-def predict(model: str, images: tuple[str, ...], conf: float | None, as_json: bool, **arguments: Any) -> None:
+def predict(show: bool, draw: bool | None, **arguments: Any) -> None:
     """Name the class of each image, or find its boxes.
 
-    MODEL is a run folder or a checkpoint. A SOURCE is an image file or a folder of them.
+    MODEL is a run folder, a checkpoint or an export. A SOURCE is an image, a video, a folder, a quoted pattern, a
+    stream's URL or a camera's number. Ctrl-C ends a camera or stream.
     """
-    loaded = mmx.load(model, **arguments)
-    results = [result.to_json() for result in loaded.predict(images, conf)]
-    if as_json:
-        print_json({"results": results})
-    elif loaded.task == "classification":
-        rows = [[result["source"], result["label"], f"{result['score']:.1%}"] for result in results]
-        print_table(["image", "label", "score"], rows, right=[2])
-    else:
-        rows = [[result["source"], *cells] for result in results for cells in _box_cells(result["detections"])]
-        print_table(["image", "label", "score", "x1", "y1", "x2", "y2"], rows, right=range(2, 7))
-
-
-def _box_cells(detections: list[dict[str, Any]]) -> list[list[Any]]:
-    rows = [[found["label"], f"{found['score']:.1%}", *map(round, found["box"])] for found in detections]
-    return rows or [["(nothing)", *[""] * 5]]
+    done = mmx.predict(draw=show or draw, **arguments)
+    for title, path in (("Results", done.results), ("Drawn images", done.drawn), ("Crops", done.crops)):
+        if path:
+            click.echo(f"{title}: {shown(path)}", err=arguments["as_json"])
+    if show and done.drawn:
+        open_in_viewer(done.drawn)
+    if done.failed:
+        log.warning(f"{count(len(done.failed), 'source')} could not be read; {count(done.images, 'image')} done.")
+    if done.interrupted:
+        raise click.Abort
+    if done.failed:
+        sys.exit(1 if done.images else 2)

@@ -1,13 +1,16 @@
 """Results on stdout."""
 
 import json
+import os
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mmx.files import shown
-from mmx.messages import count
+from mmx.messages import count, printable
 
 if TYPE_CHECKING:
     from mmx.results import Result
@@ -32,8 +35,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
         click.secho("  ".join(cells).rstrip(), bold=number == 0)
 
 
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
+def open_in_viewer(path: Path) -> None:
+    has_display = sys.platform in ("darwin", "win32") or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if has_display and sys.stdout.isatty():
+        click.launch(str(path))
 
 
 def print_result(result: "Result", as_json: bool) -> None:
@@ -44,7 +49,7 @@ def print_result(result: "Result", as_json: bool) -> None:
         print_json(result.to_json())
         return
     scores, metrics = result.scores, result.metrics
-    figures = [f"{_title(key)} {percent(metrics[key])}" for key in scores.headline]
+    figures = [f"{title_of(key)} {percent(metrics[key])}" for key in scores.headline]
     images = count(result.images, "simulated image" if result.simulated else "image")
     where = images if result.split == "all" else f"{result.split} split, {images}"
     rule = f" by the {scores.metric} rule" if isinstance(scores, DetectionScores) else ""
@@ -56,13 +61,13 @@ def print_result(result: "Result", as_json: bool) -> None:
     click.echo()
     rows = [vars(row) for row in scores.per_class]
     cells = [[_cell(key, value) for key, value in row.items()] for row in rows]
-    print_table(["class", *map(_title, list(rows[0])[1:])], cells, right=range(1, len(rows[0])))
+    print_table(["class", *map(title_of, list(rows[0])[1:])], cells, right=range(1, len(rows[0])))
     if isinstance(scores, DetectionScores):
         _print_confusion(scores.confusion.tolist(), [row.name for row in scores.per_class])
     if result.by_folder:
         click.echo()
         cells = [[f.name, f.images, *(percent(f.metrics[key]) for key in scores.headline)] for f in result.by_folder]
-        print_table(["folder", "images", *map(_title, scores.headline)], cells, right=range(1, len(cells[0])))
+        print_table(["folder", "images", *map(title_of, scores.headline)], cells, right=range(1, len(cells[0])))
     click.echo()
     for note in result.notes:
         click.echo(f"Note: {printable(note)}")
@@ -71,7 +76,7 @@ def print_result(result: "Result", as_json: bool) -> None:
             click.echo(f"{title}: {shown(path)}")
 
 
-def _title(key: str) -> str:
+def title_of(key: str) -> str:
     return key.replace("_", " ").replace("ap", "AP").replace("f1", "F1").replace("iou", "IoU")
 
 

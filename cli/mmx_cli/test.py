@@ -1,12 +1,10 @@
-import os
-import sys
 from typing import Any
 
 import click
 
 import mmx
 from mmx_cli import options
-from mmx_cli.printing import print_result
+from mmx_cli.printing import open_in_viewer, print_result
 
 
 @click.command(cls=options.TakesCfgOptions)
@@ -18,6 +16,7 @@ from mmx_cli.printing import print_result
 @click.option("--keep-leaks", is_flag=True, help="Also score images that the model was trained on, or copies of them.")
 @click.option("--metric", metavar="NAME", help="coco, voc or voc07, for detectors. Default: the run's own.")
 @click.option("--conf", type=float, metavar="X", help="One threshold for all classes. Default: validation's best.")
+@options.postprocess("Post-processors to apply before scoring. Default: none.")
 @click.option("--show", is_flag=True, help="Write the report and drawn images; open it where there is a display.")
 @click.option("--show-dir", metavar="DIR", help="Write the report into DIR, with every image drawn.")
 @options.device
@@ -26,15 +25,9 @@ from mmx_cli.printing import print_result
 def test(model: str | None, checkpoint: str | None, show: bool, as_json: bool, **arguments: Any) -> None:
     """Score a trained model.
 
-    MODEL is a run folder or a checkpoint; left out, it is the latest run. With CHECKPOINT, MODEL is a config.
+    MODEL is a run folder, a checkpoint or an export; left out, it is the latest run. With CHECKPOINT, it is a config.
     """
     result = mmx.test(checkpoint or model, config=model if checkpoint else None, show=show, **arguments)
     print_result(result, as_json)
-    if show and result.report and sys.stdout.isatty() and _has_display():
-        import webbrowser
-
-        webbrowser.open(result.report.as_uri())
-
-
-def _has_display() -> bool:
-    return sys.platform in ("darwin", "win32") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    if show and result.report:
+        open_in_viewer(result.report)

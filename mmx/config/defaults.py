@@ -20,6 +20,7 @@ def _defaults(task: str) -> Settings:
     return {
         "default_scope": "mmdet" if boxes else "mmpretrain",
         "data": {},
+        "postprocess": [],
         "model": {"data_preprocessor": {"type": "DetDataPreprocessor", "pad_size_divisor": 32}} if boxes else {},
         "randomness": {"seed": 0},
         "train_cfg": {"type": "ProgressLoop"},

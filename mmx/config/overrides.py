@@ -9,7 +9,7 @@ from mmx.config.reading import Settings
 from mmx.errors import MmxError, did_you_mean
 
 TOP_LEVEL_KEYS = {
-    *("data", "preprocess", "model", "optim_wrapper", "param_scheduler", "auto_scale_lr", "randomness"),
+    *("data", "preprocess", "postprocess", "model", "optim_wrapper", "param_scheduler", "auto_scale_lr", "randomness"),
     *("train_dataloader", "val_dataloader", "train_cfg", "val_cfg", "val_evaluator", "work_dir", "load_from"),
     *("default_scope", "default_hooks", "custom_hooks", "custom_imports", "env_cfg", "log_processor", "visualizer"),
 }

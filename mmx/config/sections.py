@@ -1,6 +1,6 @@
 """mmx's own sections of a config, checked and typed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from mmx.config.reading import Settings, read_config
 from mmx.data.names import class_name
 from mmx.errors import MmxError
 from mmx.files import PathLike
+from mmx.postprocess import choose_steps
 
 T = TypeVar("T")
 
@@ -71,10 +72,27 @@ def section(settings: Settings, key: str, kind: type[T]) -> T:
     return kind(**values)
 
 
-def data_settings(config: PathLike | None, overrides: Mapping[str, Any] | None) -> DataSettings:
-    """For the commands that need no model: the `data` section of a config, if one is named."""
+def light_settings(
+    config: PathLike | None,
+    overrides: Mapping[str, Any] | None,
+    sections: Sequence[str],
+    postprocess: str | None = None,
+) -> Settings:
+    """For the commands that need no model: some `sections` of a config, if one is named."""
     settings = {"data": {}, **(read_config(find_config(config)) if config else {})}
-    if other := key_outside(overrides, ["data"]):
-        raise MmxError(f"--cfg-options {other}: this command reads only the keys under 'data.', such as data.drop.")
+    if other := key_outside(overrides, sections):
+        under = " and ".join(f"'{name}.'" for name in sections)
+        raise MmxError(f"--cfg-options {other}: this command reads only the keys under {under}, such as data.drop.")
+    override_with_steps(settings, overrides, postprocess)
+    return settings
+
+
+def override_with_steps(settings: Settings, overrides: Mapping[str, Any] | None, postprocess: str | None) -> None:
+    """`--postprocess` goes first, so that `--cfg-options postprocess.0.KEY=VALUE` reaches what it names."""
+    settings["postprocess"] = choose_steps(settings.get("postprocess"), postprocess)
     apply_overrides(settings, overrides or {})
-    return section(settings, "data", DataSettings)
+    settings["postprocess"] = choose_steps(settings["postprocess"], None)
+
+
+def data_settings(config: PathLike | None, overrides: Mapping[str, Any] | None) -> DataSettings:
+    return section(light_settings(config, overrides, ["data"]), "data", DataSettings)

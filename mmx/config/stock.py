@@ -23,7 +23,7 @@ WARM_UP_SHARE = 0.05
 LEAST_MIXUP_EPOCHS = 100
 _KEPT = (
     *("model", "optim_wrapper", "param_scheduler", "randomness", "custom_imports"),
-    *("data", "work_dir", "load_from"),
+    *("data", "postprocess", "work_dir", "load_from"),
 )
 # What a config on a stock base sets here is the user's choice, and stands as it is.
 _USERS_OWN = re.compile(

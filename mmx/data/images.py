@@ -1,6 +1,7 @@
 """The one image reader, for training and prediction alike."""
 
 import io
+import itertools
 import os
 import re
 import warnings
@@ -26,6 +27,7 @@ MAX_FILE_BYTES = 3 * 2**30
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION_TAG = 0x0112
+_STRIP_PIXELS = 2**22
 
 # Pillow warns from half of MAX_PIXELS up.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
@@ -143,11 +145,27 @@ def _decode_with_pillow(content: bytes, least_side: int | None) -> tuple[np.ndar
             pixels = np.atleast_3d(png_decode(content))
             pixels = _on_white(pixels) if pixels.shape[2] in (2, 4) else pixels
         else:
-            pixels = _pillow_pixels(image)
+            pixels = pillow_pixels(image)
         return _upright(pixels, geometry.orientation), geometry
 
 
-def _pillow_pixels(image: Image.Image) -> np.ndarray:
+def pillow_pixels(image: Image.Image) -> np.ndarray:
+    """In strips, for a large image: converting it whole would hold three more copies of it."""
+    rows = max(_STRIP_PIXELS // image.width, 1)
+    if image.height <= rows:
+        return _strip_pixels(image)
+    strips = (
+        _strip_pixels(image.crop((0, top, image.width, min(top + rows, image.height))))
+        for top in range(0, image.height, rows)
+    )
+    first = next(strips)
+    pixels = np.empty((image.height, *first.shape[1:]), first.dtype)
+    for number, strip in enumerate(itertools.chain([first], strips)):
+        pixels[number * rows : (number + 1) * rows] = strip
+    return pixels
+
+
+def _strip_pixels(image: Image.Image) -> np.ndarray:
     if image.mode == "I":  # A 16-bit PGM.
         return np.asarray(image).astype(np.uint16)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
@@ -165,7 +183,7 @@ def _decode_tiff(content: bytes) -> tuple[np.ndarray, int]:
         orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1))
         if page.bitspersample <= 8:
             # Pillow turns a TIFF as it loads it.
-            return np.atleast_3d(_pillow_pixels(Image.open(io.BytesIO(content), formats=["TIFF"]))), orientation
+            return np.atleast_3d(pillow_pixels(Image.open(io.BytesIO(content), formats=["TIFF"]))), orientation
         if page.samplesperpixel > 4:
             raise ValueError(f"it has {page.samplesperpixel} bands, and mmx reads up to 4")
         pixels = np.atleast_3d(np.moveaxis(page.asarray(), 0, -1) if page.axes[0] == "S" else page.asarray())

@@ -26,6 +26,8 @@ from mmx.weights import Weights
 class TorchRuntime:
     """`trusted` says that the settings come from a config file that the user named, not from the checkpoint."""
 
+    runs_side_by_side = False
+
     def __init__(self, settings: Settings, weights: Weights, path: Path, device: str | None, trusted: bool) -> None:
         self.device, self.task = choose_device(device), task_of(settings)
         needed = {key: settings[key] for key in ("model", "default_scope")}
@@ -47,13 +49,11 @@ class TorchRuntime:
         use_fast_layout(self.model, self.device)
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        """For each preprocessed image (H, W, C), its class probabilities or its table of boxes in input pixels."""
+    def __call__(self, images: Sequence[np.ndarray], least_score: float, side_by_side: bool) -> Sequence[np.ndarray]:
         if self.task == "detection":
             return [as_table(output) for output in detect(self.model, [as_inputs(image) for image in images])]
         outputs = self.model.test_step({"inputs": as_inputs(np.stack(images))})  # type: ignore[operator]
         return [sample.pred_score.float().cpu().numpy() for sample in outputs]
 
     def report_sections(self, box_sizes: np.ndarray) -> list[tuple[str, str, Any]]:
-        """(title, text, Matplotlib figure) from each part of the model that has a section of its own."""
         return [part.report_section(box_sizes) for part in self.model.modules() if hasattr(part, "report_section")]  # type: ignore[operator]

@@ -7,9 +7,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mmx.data.records import Sample
+from mmx.errors import MmxError
 
 T = TypeVar("T", bound="_Rows")
 _PAIRS_AT_ONCE = 2**17
+# Where no threshold has been chosen, or none is best, as for a class with no right detection.
+USUAL_THRESHOLD = 0.25
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ class Truths(_Rows):
         table = np.array(rows, float).reshape(-1, 8)
         image = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
         return cls(image, table[:, 0].astype(int), table[:, 1:5], table[:, 5] > 0, table[:, 6] > 0, table[:, 7])
+
+
+def fixed_thresholds(conf: float | None, classes: int) -> np.ndarray | None:
+    if conf is not None and not 0 <= conf <= 1:
+        raise MmxError(f"--conf must lie between 0 and 1, not {conf}.")
+    return None if conf is None else np.full(classes, conf)
 
 
 class Overlaps(NamedTuple):

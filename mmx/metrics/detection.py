@@ -8,12 +8,10 @@ import numpy as np
 
 from mmx.errors import MmxError, did_you_mean
 from mmx.metrics.average_precision import coco_figures, voc_figures
-from mmx.metrics.boxes import Detections, Overlaps, Truths, find_overlaps, match_greedily
+from mmx.metrics.boxes import USUAL_THRESHOLD, Detections, Overlaps, Truths, find_overlaps, match_greedily
 
 METRICS = ("coco", "voc", "voc07")
 MATCHING_IOU = 0.5
-# For a class with no right detection, no threshold is best.
-USUAL_THRESHOLD = 0.25
 
 
 @dataclass(frozen=True)

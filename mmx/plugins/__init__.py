@@ -2,7 +2,17 @@
 
 import pluggy
 
-from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder, WeightImporter
+from mmx.plugins.declarations import (
+    Command,
+    Component,
+    ConfigFolder,
+    DataFormat,
+    DemoSet,
+    Exporter,
+    ImageDecoder,
+    PostProcessor,
+    WeightImporter,
+)
 
 hookimpl = pluggy.HookimplMarker("mmx")
 
@@ -12,7 +22,9 @@ __all__ = [
     "ConfigFolder",
     "DataFormat",
     "DemoSet",
+    "Exporter",
     "ImageDecoder",
+    "PostProcessor",
     "WeightImporter",
     "hookimpl",
 ]

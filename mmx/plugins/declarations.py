@@ -23,6 +23,16 @@ class Component(Declaration):
 
 
 @dataclass(frozen=True)
+class PostProcessor(Component):
+    """A class whose instances take and return `mmx.postprocess.Boxes`. It must import neither torch nor OpenMMLab.
+
+    An instance gets a video's frames in order, and no others.
+    """
+
+    registry: str = "TASK_UTILS"
+
+
+@dataclass(frozen=True)
 class ConfigFolder(Declaration):
     """A folder of configs. `target` names the package that holds them, with no attribute."""
 
@@ -76,6 +86,22 @@ class WeightImporter(Declaration):
     """
 
     kind = "weight importer"
+
+
+@dataclass(frozen=True)
+class Exporter(Declaration):
+    """An export format with its runtime, for files that end in `suffix`. `target` is a module with:
+
+    - `REQUIREMENTS`, the lines of a deployment machine's requirements.txt for its runtime;
+    - `check_installed(int8: bool) -> None`, which raises MmxError if a package for exporting is missing;
+    - `write(network, path: Path, card: str, calibration) -> None`, which stores the text `card` with the model.
+      `network` is an `mmx.engine.tracing.Network`, and `calibration` is None or the inputs to quantise with;
+    - `Session(path: Path)`, with that `card` and `run(images, side_by_side: bool)`, which gives the network's outputs.
+      With `side_by_side`, several threads call it at once, and each call should use one core.
+    """
+
+    kind = "exporter"
+    suffix: str
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,16 @@
 
 import pluggy
 
-from mmx.plugins.declarations import Command, Component, ConfigFolder, DataFormat, DemoSet, ImageDecoder, WeightImporter
+from mmx.plugins.declarations import (
+    Command,
+    Component,
+    ConfigFolder,
+    DataFormat,
+    DemoSet,
+    Exporter,
+    ImageDecoder,
+    WeightImporter,
+)
 
 hookspec = pluggy.HookspecMarker("mmx")
 
@@ -10,6 +19,8 @@ hookspec = pluggy.HookspecMarker("mmx")
 @hookspec
 def mmx_components() -> list[Component]:
     """Classes for MMEngine's root registries. Configs name them as `dict(type=NAME)` in any scope.
+
+    A `PostProcessor` is a component that a config's `postprocess` and `--postprocess` can name.
 
     A name that MMEngine, MMDetection, MMPretrain or an earlier plugin holds is refused.
     """
@@ -38,6 +49,12 @@ def mmx_weight_importers() -> list[WeightImporter]:
 
 
 @hookspec
+def mmx_exporters() -> list[Exporter]:
+    """Formats for `mmx export`, each with the runtime that `mmx predict` and `mmx test` run it with."""
+    raise NotImplementedError
+
+
+@hookspec
 def mmx_commands() -> list[Command]:
     """Click commands. `mmx --help` shows the summary, and imports the command only to run it."""
     raise NotImplementedError
@@ -48,5 +65,6 @@ RETURNS = {
     "mmx_configs": (ConfigFolder,),
     "mmx_data_formats": (DataFormat, ImageDecoder, DemoSet),
     "mmx_weight_importers": (WeightImporter,),
+    "mmx_exporters": (Exporter,),
     "mmx_commands": (Command,),
 }

@@ -23,7 +23,12 @@ def viewable(path: str, side: int, brighten: bool | None = None) -> Image.Image:
 
     By default, that is done for a grey picture that would look nearly black.
     """
-    pixels = read_image(path, least_side=side)
+    image = as_viewable(read_image(path, least_side=side), brighten)
+    width, height = (max(round(length * side / max(image.size)), 1) for length in image.size)
+    return image.resize((width, height))
+
+
+def as_viewable(pixels: np.ndarray, brighten: bool | None) -> Image.Image:
     pixels = pixels if pixels.shape[2] == 3 else pixels[..., 0]
     if brighten is None:
         brighten = pixels.ndim == 2 and pixels.mean() < 0.12 * pixels.max()
@@ -31,14 +36,13 @@ def viewable(path: str, side: int, brighten: bool | None = None) -> Image.Image:
         values = pixels.astype(np.float32) - min(float(pixels.min()), 0)
         values /= values.max() or 1
         pixels = (255 * (np.sqrt(values) if brighten else values)).astype(np.uint8)
-    size = [max(round(length * side / max(pixels.shape[:2])), 1) for length in pixels.shape[1::-1]]
-    return Image.fromarray(pixels).convert("RGB").resize((size[0], size[1]))
+    return Image.fromarray(pixels) if pixels.ndim == 3 else Image.fromarray(pixels).convert("RGB")
 
 
 @cache
-def font() -> ImageFont.FreeTypeFont:
+def font(size: int = 14) -> ImageFont.FreeTypeFont:
     """Matplotlib's, which has Greek and Cyrillic. Pillow's own has only Latin letters."""
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
 
 
 def captioned(image: Image.Image, lines: list[str], colour: str) -> Image.Image:
@@ -73,14 +77,16 @@ def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float, classes: 
         draw_tag(image, left, top, classes[label], BOX_COLOURS[label % len(BOX_COLOURS)])
 
 
-def draw_tag(image: Image.Image, left: float, top: float, text: str, colour: str) -> None:
+def draw_tag(
+    image: Image.Image, left: float, top: float, name: str, colour: str, score: str = "", size: int = 14
+) -> None:
     """Above a box's corner, and within the picture."""
-    text = shortened(text, image.width // 2 + 20)
-    width = font().getlength(text) + 4
-    left, top = max(min(left, image.width - width), 0), max(top - 16, 0)
+    text = shortened(name, (image.width // 2 + 20) * 14 // size) + score
+    width, height = font(size).getlength(text) + 4, size + 2
+    left, top = max(min(left, image.width - width), 0), max(top - height, 0)
     draw = ImageDraw.Draw(image)
-    draw.rectangle((left, top, left + width, top + 16), colour)
-    draw.text((left + 2, top), text, "black", font())
+    draw.rectangle((left, top, left + width, top + height), colour)
+    draw.text((left + 2, top), text, "black", font(size))
 
 
 def data_url(image: Image.Image) -> str:

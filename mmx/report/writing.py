@@ -79,7 +79,7 @@ def _suffix(result: Result, model: Model, dataset: Dataset, in_run: bool) -> str
     own_data = dataset.source == model.card["data"]["source"]
     usual_split = "test" if "test" in dataset.splits else "val"
     parts = [
-        model.path.stem if model.path.stem != "best" else "",
+        model.path.stem if model.path.stem != "best" and "export" not in model.card else "",
         "" if in_run else model.card["id"][:6],
         "" if own_data else f"{dataset.folders[0].name}-{_short_hash(dataset.source)}",
         "" if own_data and result.split == usual_split else result.split,

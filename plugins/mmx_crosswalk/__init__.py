@@ -1,6 +1,11 @@
-"""Pedestrian crossings: simulated streets."""
+"""Pedestrian crossings: the merge of stripes into crossings, and simulated streets."""
 
-from mmx.plugins import DemoSet, hookimpl
+from mmx.plugins import DemoSet, PostProcessor, hookimpl
+
+
+@hookimpl
+def mmx_components() -> list[PostProcessor]:
+    return [PostProcessor("crosswalk_merge", "mmx_crosswalk.merge:CrosswalkMerge", "Joins stripes into crossings")]
 
 
 @hookimpl

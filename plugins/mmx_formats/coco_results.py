@@ -40,6 +40,9 @@ def read_predictions(source: Source, dataset: Dataset, split: str, ids: ClassIds
     boxes[:, 2:] += boxes[:, :2]
 
     keys = list(map(id_text, category_ids))
+    if entries and all("category_name" in entry for entry in entries) and "categories" not in whole:
+        names = {id_text(entry["category_id"]): entry["category_name"] for entry in entries}
+        whole["categories"] = [{"id": key, "name": name} for key, name in names.items()]
     if whole.get("categories") and not ids.names:
         numbering, positional = category_names(whole, file), False
     elif ids.names:

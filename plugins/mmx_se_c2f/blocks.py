@@ -122,10 +122,12 @@ class SelfAttention(nn.Module):
         self.project = convolution(channels, channels, 1, activation_layer=None)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        by_head = self.queries_keys_values(features).flatten(2).unflatten(1, (self.heads, -1))
-        queries, keys, values = by_head.mT.split(self.widths, dim=3)
+        by_head = self.queries_keys_values(features).reshape(features.shape[0], self.heads, sum(self.widths), -1)
+        queries, keys, values = by_head.transpose(2, 3).split(self.widths, dim=3)
         mixed = nn.functional.scaled_dot_product_attention(queries, keys, values)
-        return self.project(mixed.mT.reshape_as(features) + self.position(values.mT.reshape_as(features)))
+        return self.project(
+            mixed.transpose(2, 3).reshape_as(features) + self.position(values.transpose(2, 3).reshape_as(features))
+        )
 
 
 class PartialSelfAttention(nn.Module):

@@ -1,0 +1,47 @@
+from typing import Any
+
+import click
+
+import mmx
+from mmx.files import shown
+from mmx.messages import count
+from mmx_cli import options
+from mmx_cli.printing import print_json, print_table, title_of
+
+
+@click.command(cls=options.TakesCfgOptions)
+@click.argument("model", required=False)
+@click.option("--format", default="onnx", metavar="onnx|openvino", help="The export's format. Default: onnx.")
+@click.option("--int8", is_flag=True, help="Quantise to 8 bits, calibrated on the training images.")
+@click.option("--data", metavar="PATH", help="The data to calibrate and compare on. Default: the run's own.")
+@options.data_format
+@click.option(
+    "--out", metavar="PATH", help="A folder, or the model's file. Default: a new folder beside the checkpoint."
+)
+@click.option(
+    "--max-loss", type=float, metavar="X", help="The score that may be lost. Default: 0.002; 0.01 with --int8."
+)
+@options.postprocess("The post-processors that the export carries. Default: the config's.")
+@options.network_config
+@options.cfg_options
+@options.as_json
+def export(as_json: bool, **arguments: Any) -> None:
+    """Export a model for use without torch.
+
+    MODEL is a run folder or a checkpoint; left out, it is the latest run. The export is compared with it on validation
+    data, and written only if they agree.
+    """
+    from mmx.results import percent
+
+    result = mmx.export(**arguments)
+    if as_json:
+        print_json(result.to_json())
+        return
+    keys = [key for key in ("accuracy", "macro_f1", "map", "map50") if key in result.source.metrics]
+    rows = [
+        [name, *(percent(measured.metrics[key]) for key in keys), f"{measured.milliseconds:.1f}"]
+        for name, measured in (("torch", result.source), (result.format + " INT8" * result.int8, result.export))
+    ]
+    images = count(result.images, "simulated image" if result.simulated else "image")
+    print_table([f"{result.split} split, {images}", *map(title_of, keys), "ms an image"], rows, right=range(1, 4))
+    click.echo(f"\nExport: {shown(result.path)}\nRequirements: {shown(result.requirements)}")

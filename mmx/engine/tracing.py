@@ -1,0 +1,93 @@
+"""A model's forward pass in the form that exporters take."""
+
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmx.engine.runtime import TorchRuntime
+from mmx.errors import MmxError, describe
+from mmx.model import Model
+from mmx.openmmlab.decoding import can_decode, decode_stock
+
+OPSET = 17
+
+
+class Network(torch.nn.Module):
+    """From one preprocessed image (1, H, W, C) to `outputs`, with no step that depends on the values.
+
+    A classifier gives scores (1, classes). A detector gives boxes (1, places, 4) in input pixels and scores
+    (1, places, classes), from which `selection` says how to choose.
+    """
+
+    def __init__(self, model: Model, example: np.ndarray) -> None:
+        super().__init__()
+        assert isinstance(model.runtime, TorchRuntime)
+        self.model: Any = model.runtime.model
+        self.example = torch.from_numpy(example)
+        self.any_size = not (model.preprocess.crop or model.preprocess.fit == "stretch")
+        self.outputs = ["boxes", "scores"] if model.task == "detection" else ["scores"]
+        self.selection = self._prepare_head() if model.task == "detection" else None
+        self.eval()
+
+    def _prepare_head(self) -> dict[str, Any]:
+        head: Any = getattr(self.model, "bbox_head", None)
+        if hasattr(head, "decode"):
+            self.decode = lambda maps, size: head.decode(maps)
+        elif can_decode(head):
+            self.decode = partial(decode_stock, head)
+        else:
+            raise MmxError(
+                f"mmx can't export {type(self.model).__name__}. It exports single-stage detectors with a dense head, "
+                "such as the shipped ones, RTMDet, YOLOX, RetinaNet and FCOS."
+            )
+        settings = head.test_cfg
+        nms = settings.get("nms") if getattr(head, "needs_nms", True) else None
+        if nms and nms.get("type", "nms") != "nms":
+            raise MmxError("An export has plain NMS only. Set model.test_cfg.nms.type to 'nms'.")
+        own = hasattr(head, "decode")
+        return {
+            # A stock head's threshold is in the graph, and its nms_pre is for each of several levels.
+            "score_thr": settings["score_thr"] if own else 0.0,
+            "nms_pre": settings["nms_pre"] if own else 5 * max(settings.get("nms_pre", 0), 0) or sys.maxsize,
+            "min_bbox_size": settings.get("min_bbox_size", -1),
+            "iou_threshold": nms["iou_threshold"] if nms else None,
+            "max_per_img": settings.get("max_per_img", sys.maxsize),
+        }
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        images = images.permute(0, 3, 1, 2)
+        # Traced, its padding would fix the size. An input of any size has been padded by `preprocess`.
+        if not self.any_size:
+            images = self.model.data_preprocessor({"inputs": images, "data_samples": None})["inputs"]
+        maps = self.model.extract_feat(images)
+        if self.selection is None:
+            return (self.model.head(maps).softmax(dim=1),)
+        return self.decode(maps, images.shape[2:])
+
+    @torch.no_grad()
+    def run(self, images: np.ndarray) -> list[np.ndarray]:
+        return [output.numpy() for output in self(torch.from_numpy(images))]
+
+    def write_onnx(self, path: Path) -> None:
+        axes = {"images": {1: "height", 2: "width"}, **{name: {1: "places"} for name in self.outputs}}
+        try:
+            # The tracing exporter needs no further package, and takes a second where the newer one takes many.
+            with warnings.catch_warnings(), torch.no_grad():
+                warnings.simplefilter("ignore")
+                torch.onnx.export(
+                    self,
+                    (self.example,),
+                    str(path),
+                    input_names=["images"],
+                    output_names=self.outputs,
+                    dynamic_axes=axes if self.any_size else None,
+                    opset_version=OPSET,
+                    dynamo=False,
+                )
+        except (RuntimeError, TypeError, AttributeError) as error:
+            raise MmxError(f"The network can't be traced for export: {describe(error)[:300]}") from error

@@ -1,0 +1,217 @@
+"""`mmx.export`: writes a model for deployment, once it has shown that it agrees with its source."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import requires
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from packaging.requirements import Requirement
+
+from mmx.config.stored import to_stored
+from mmx.data import Sample, read_image
+from mmx.errors import MmxError
+from mmx.exports import ExportRuntime
+from mmx.files import PathLike, shown, write_text
+from mmx.held_out import calibration_images, choose_held_out
+from mmx.messages import log
+from mmx.model import Model
+from mmx.model_loading import load
+from mmx.plugins import Exporter, PostProcessor
+from mmx.plugins.manager import lookup, owner_of, resolve
+from mmx.preprocess import frame, read_framed, scale
+from mmx.runs import FORMAT_VERSION
+from mmx.scoring import score_boxes, score_labels
+
+if TYPE_CHECKING:
+    from mmx.engine.tracing import Network
+
+MOST_COMPARED, CALIBRATION_IMAGES, TIMED_IMAGES = 2000, 200, 50
+MOST_LOSS, MOST_INT8_LOSS = 0.002, 0.01
+# For each of the network's outputs: pixels of the input, or a probability.
+_TOLERANCE = {"boxes": 0.1, "scores": 0.002}
+# Of mmx's own dependencies, those that `mmx predict` uses with an export.
+_DEPLOYED = ("av", "click", "joblib", "matplotlib", "numpy", "pillow", "platformdirs", "pluggy", "rich", "tifffile")
+_FIXED_SIZE = "If the network needs one size, give it one: --cfg-options preprocess.crop=N."
+_SECTIONS = ("preprocess", "postprocess", "data", "val_cfg")
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`milliseconds` is the time for an image, from its file to the result."""
+
+    metrics: Mapping[str, float | None]
+    milliseconds: float
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    requirements: Path
+    format: str
+    int8: bool
+    split: str
+    images: int
+    simulated: bool
+    source: Measured
+    export: Measured
+
+    def to_json(self) -> dict[str, Any]:
+        values = {key: vars(value) if isinstance(value, Measured) else value for key, value in vars(self).items()}
+        return {key: str(value) if isinstance(value, Path) else value for key, value in values.items()}
+
+
+def export(
+    model: PathLike | None = None,
+    *,
+    format: str = "onnx",
+    int8: bool = False,
+    data: PathLike | None = None,
+    data_format: str | None = None,
+    out: PathLike | None = None,
+    postprocess: str | None = None,
+    max_loss: float | None = None,
+    config: PathLike | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Exported:
+    """Export a run or a checkpoint, by default the latest run, into a folder or as the file `out`.
+
+    It may score `max_loss` below its source on validation data: by default 0.002, or 0.01 with `int8`.
+    """
+    declaration = lookup(Exporter, format)
+    exporter = resolve(declaration)
+    exporter.check_installed(int8)
+    source = load(model, config=config, device="cpu", postprocess=postprocess, cfg_options=cfg_options)
+    if "export" in source.card:
+        raise MmxError(f"{shown(source.path)} is an export already. Name its run or checkpoint.")
+    steps = source.request().steps
+    path, requirements = _places(source, out, f"{format}-int8" if int8 else format, declaration.suffix)
+    held = choose_held_out(source, data, data_format, split=None, keep_leaks=True, validation=True)
+    held.dataset.refuse_writing(path, "Give an --out outside it.")
+    samples = _spread(held.samples, MOST_COMPARED)
+
+    from mmx.engine.tracing import Network
+
+    network = Network(source, _prepared(source, samples[0]))
+    card = {
+        **source.card,
+        "format_version": FORMAT_VERSION,
+        "settings": to_stored({**{key: source.settings.get(key) for key in _SECTIONS}, "postprocess": steps}),
+        "export": {"format": format, "int8": int8, "selection": network.selection},
+    }
+    calibration = None
+    if int8:
+        chosen = _spread(calibration_images(held), CALIBRATION_IMAGES)
+        log.info(f"Calibrating on {len(chosen):,} images")
+        calibration = _Inputs(source, chosen)
+    with tempfile.TemporaryDirectory() as scratch:
+        exporter.write(network, Path(scratch, path.name), json.dumps(card), calibration)
+        made = load(Path(scratch, path.name))
+        if not int8:
+            _compare_outputs(network, made, samples[0])
+        measured = [_measure(each, samples) for each in (source, made)]
+        _compare_scores(*measured, (MOST_INT8_LOSS if int8 else MOST_LOSS) if max_loss is None else max_loss, int8)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The model's own file last: without it, the rest is not taken for an export.
+        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == path.name):
+            shutil.copyfile(file, part := path.with_name(f".{file.name}.part"))
+            part.replace(path.with_name(file.name))
+    write_text(requirements, _requirements(exporter.REQUIREMENTS, declaration, steps))
+    return Exported(path, requirements, format, int8, held.split, len(samples), held.dataset.simulated, *measured)
+
+
+def _places(source: Model, out: PathLike | None, kind: str, suffix: str) -> tuple[Path, Path]:
+    """The model's file and its requirements. Nothing is overwritten, so a second export gets a folder of its own."""
+    if out is None:
+        name = f"export-{kind}" if source.path.name == "best.pth" else f"{source.path.stem}-{kind}"
+        folders = (source.path.with_name(name if number == 1 else f"{name}-{number}") for number in range(1, 10**6))
+        out = next(folder for folder in folders if not folder.exists())
+    place = Path(out).expanduser().absolute()
+    if place.suffix == suffix:
+        path, requirements = place, place.with_suffix(".requirements.txt")
+    elif place.is_file() or place.suffix in (".onnx", ".xml", ".bin", ".pth"):
+        raise MmxError(f"--out must be a folder, or for this format a {suffix} file, not {shown(place)}.")
+    else:
+        path, requirements = place / f"model{suffix}", place / "requirements.txt"
+    if taken := [file for file in (path, path.with_suffix(".bin"), requirements) if file.exists()]:
+        raise MmxError(f"{shown(taken[0])} exists, and mmx never overwrites. Name another --out.")
+    return path, requirements
+
+
+def _spread(samples: Sequence[Sample], most: int) -> list[Sample]:
+    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(most, len(samples)), dtype=int)]
+
+
+def _prepared(model: Model, sample: Sample) -> np.ndarray:
+    return scale(read_framed(sample.path, model.preprocess)[0], model.preprocess)[None]
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """Read anew on each pass."""
+
+    model: Model
+    samples: Sequence[Sample]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (_prepared(self.model, sample) for sample in self.samples)
+
+
+def _compare_outputs(network: "Network", made: Model, sample: Sample) -> None:
+    """On a wide and a tall image too: tracing can fix a size into the graph, which data of one shape wouldn't show."""
+    assert isinstance(made.runtime, ExportRuntime)
+    pixels = read_image(sample.path)
+    for part in (pixels, pixels[: len(pixels) // 2 + 1], pixels[:, : pixels.shape[1] // 2 + 1]):
+        inputs = scale(frame(part, made.preprocess), made.preprocess)[None]
+        size = f"{inputs.shape[2]} x {inputs.shape[1]}"
+        try:
+            found = made.runtime.session.run(inputs, False)
+        except Exception:  # Each runtime has errors of its own.
+            raise MmxError(f"The export fails on an input of {size}, so it was not written. {_FIXED_SIZE}") from None
+        for name, ours, theirs in zip(network.outputs, found, network.run(inputs), strict=True):
+            if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-3, atol=_TOLERANCE[name]):
+                raise MmxError(
+                    f"The export's {name} disagree with the model's at {size}, so it was not written. {_FIXED_SIZE}"
+                )
+
+
+def _measure(model: Model, samples: Sequence[Sample]) -> Measured:
+    paths = [sample.path for sample in samples]
+    if model.task == "detection":
+        rule = model.settings["val_cfg"].get("metric", "coco")
+        metrics = score_boxes(samples, model.detections(paths), model.classes, rule, model.thresholds())[0].metrics
+    else:
+        metrics = score_labels(samples, model.probabilities(paths).argmax(axis=1), model.classes)[0].metrics
+    started = perf_counter()
+    timed = model.predict(paths[:TIMED_IMAGES], postprocess="none")
+    return Measured(metrics, (perf_counter() - started) * 1000 / len(timed))
+
+
+def _compare_scores(source: Measured, export: Measured, most_loss: float, int8: bool) -> None:
+    key = "map" if "map" in source.metrics else "accuracy"
+    before, after = source.metrics[key] or 0, export.metrics[key] or 0
+    if before - after > most_loss + 1e-9:
+        fix = "Export without --int8, or accept that with" if int8 else "To accept that, give"
+        raise MmxError(
+            f"The export's {key} is {after:.2%}, and the model's {before:.2%}, so it was not written. {fix} "
+            f"--max-loss {np.ceil((before - after) * 1000) / 1000}."
+        )
+
+
+def _requirements(runtime: Sequence[str], exporter: Exporter, steps: Sequence[Mapping[str, Any]]) -> str:
+    own = [str(wanted) for wanted in map(Requirement, requires("mmx") or ()) if wanted.name in _DEPLOYED]
+    owners = {owner_of(item).package for item in (exporter, *(lookup(PostProcessor, step["type"]) for step in steps))}
+    lines = [
+        "# For `mmx predict` with this export. Then install mmx's own wheel or checkout with `pip install --no-deps`.",
+        *(f"# The same for the plugin {package}." for package in sorted(owners - {"mmx"})),
+        *sorted([*own, *runtime, "opencv-python-headless>=4.8"]),
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,140 @@
+"""Chooses the images that a trained model is scored on: a split, in the model's classes, less what it has seen."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mmx.config.sections import DataSettings, section
+from mmx.data import UNSPLIT, Dataset, Sample, split_named
+from mmx.data.inspection import examine
+from mmx.data.leaks import partition_copies
+from mmx.data.names import SPLITS
+from mmx.data.opening import DEMO_PREFIX, choose_split, drop_missing_images, open_configured
+from mmx.data.records import report_problems
+from mmx.data.remembering import load_fingerprints
+from mmx.data.twins import Twins
+from mmx.errors import MmxError, did_you_mean
+from mmx.files import PathLike, shown
+from mmx.messages import count, some
+from mmx.model import Model
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """`seen` counts the images left out as copies of training images, and `selecting` those used in validation."""
+
+    dataset: Dataset
+    split: str
+    samples: list[Sample]
+    remarks: list[str]
+    seen: int
+    selecting: int
+
+
+def choose_held_out(
+    model: Model,
+    data: PathLike | None,
+    data_format: str | None,
+    split: str | None,
+    keep_leaks: bool = False,
+    validation: bool = False,
+) -> HeldOut:
+    """With `validation`, the split is that one wherever the data or the run has one."""
+    configured = section(model.settings, "data", DataSettings)
+    dataset = _open_data(model, configured, data, data_format)
+    own_data = dataset.source == model.card["data"]["source"]
+    asked = split and (split_named(split) or split)
+    if validation and ("val" in dataset.splits or own_data):
+        asked = "val"
+    remembered = load_fingerprints(model.run)
+    split, samples, twins, remarks = _choose_samples(model, dataset, asked, own_data, remembered)
+    samples, unknown = _match_classes(samples, dataset, model.classes)
+    remarks += unknown
+
+    unseen, seen = partition_copies(samples, model.card["digests"]["train"], twins)
+    if keep_leaks or (own_data and (configured.keep_leaks or asked == "train")):
+        remarks += [f"The model was trained on {len(seen):,} of these images, so the figures flatter it."] * bool(seen)
+        seen = []
+    elif not unseen:
+        raise MmxError(
+            f"The model was trained on all {count(len(seen), 'image')} of {dataset.title} ({split}), or on copies. "
+            "--keep-leaks scores them all the same."
+        )
+    elif seen:
+        remarks.append(f"Left out {count(len(seen), 'image')} that the model has seen in training, or copies of such.")
+        samples = unseen
+    if not (remembered or dataset.fingerprints.keys() >= set(model.card["digests"]["train"])):
+        remarks.append("Outside its run's folder, a checkpoint recognises only exact copies of its training images.")
+    if model.card["data"]["simulated"] and not dataset.simulated:
+        remarks.append("The model was trained on simulated data.")
+    selecting = len(partition_copies(samples, model.card["digests"]["val"], twins)[1])
+    return HeldOut(dataset, split, samples, model.card["data"]["remarks"] + remarks, len(seen), selecting)
+
+
+def calibration_images(held: HeldOut) -> list[Sample]:
+    """Training images, and never those that the result is judged on, unless the data has no others."""
+    judged = {sample.path for sample in held.samples}
+    others = [sample for _, sample in held.dataset.samples(("train", UNSPLIT)) if sample.path not in judged]
+    if not others and held.split == "test":
+        raise MmxError(f"{held.dataset.title} has only a test split, and --int8 needs training images to calibrate on.")
+    return others or held.samples
+
+
+def _open_data(model: Model, configured: DataSettings, path: PathLike | None, data_format: str | None) -> Dataset:
+    if path is None and model.card["data"]["source"]:
+        path, data_format = model.card["data"]["source"], data_format or model.card["data"]["format"]
+        if not (str(path).startswith(DEMO_PREFIX) or Path(str(path)).exists()):
+            raise MmxError(f"The model's data is no longer at {path}. Say where it is with --data PATH.")
+    # Other data may be in another format, and may lack classes that the config changes.
+    dataset = open_configured(replace(configured, format=None), path, data_format, (*SPLITS, UNSPLIT))
+    dataset.refuse_other_task(model.task, shown(model.path))
+    drop_missing_images(dataset)
+    return dataset
+
+
+def _choose_samples(
+    model: Model, dataset: Dataset, asked: str | None, own_data: bool, remembered: dict[str, np.ndarray]
+) -> tuple[str, list[Sample], Twins, list[str]]:
+    """A split of the data, or one that the run carved from its training images; and what to note."""
+    pool = next((name for name in ("train", UNSPLIT) if name in dataset.splits), None)
+    may_be_carved = pool and "val" not in dataset.splits and model.card["data"]["val_carved"]
+    in_pool = may_be_carved and (asked in ("train", "val") or not (asked or "test" in dataset.splits))
+    name = pool if pool and in_pool else choose_split(dataset, asked)
+    # A checkpoint outside its run has no fingerprints, but its training images may be here to give them.
+    twins = examine(dataset, {name, name if remembered else pool or name}, remembered)
+    report_problems(p for p in dataset.problems if p.split in (None, name) and p.kind != "empty_class")
+    samples = dataset.splits[name]
+    if not in_pool:
+        return name, samples, twins, []
+
+    digests = {part: set(model.card["digests"][part]) for part in ("train", "val")}
+    parts = {part: [sample for sample in samples if sample.digest in digests[part]] for part in digests}
+    new = len(samples) - sum(map(len, parts.values()))
+    if parts["val"] and len(parts["train"]) >= len(digests["train"]) / 2 and (asked or own_data or not new):
+        notes = [f"{count(new, 'image')} that the run never used are not scored. --split {name} scores them."]
+        return asked or "val", parts[asked or "val"], twins, notes if new and name == UNSPLIT else []
+    return choose_split(dataset, asked), samples, twins, []
+
+
+def _match_classes(samples: list[Sample], dataset: Dataset, classes: list[str]) -> tuple[list[Sample], list[str]]:
+    """Relabel by name with the model's classes. Images or boxes of other classes can't be scored."""
+    index = {name: position for position, name in enumerate(classes)}
+    new = {label: index[name] for label, name in enumerate(dataset.classes) if name in index}
+    labels = [label for sample in samples for label in sample.labels if label >= 0]
+    unknown = [dataset.classes[label] for label in labels if label not in new]
+    names = sorted(set(unknown))
+    if len(unknown) == len(labels):
+        raise MmxError(f"{dataset.title} has the classes {some(names)}, and the model knows {some(classes)}.")
+    if dataset.task == "detection":
+        known = [
+            replace(sample, boxes=[box._replace(label=new[box.label]) for box in sample.boxes if box.label in new])
+            for sample in samples
+        ]
+    else:
+        known = [replace(sample, label=new[sample.label]) for sample in samples if sample.label in new]
+    if not unknown:
+        return known, []
+    left_out = count(len(unknown), "box", "boxes") if dataset.task == "detection" else count(len(unknown), "image")
+    hint = did_you_mean(names[0], classes, listing=False)
+    return known, [f"Left out {left_out} of classes that the model doesn't know: {some(names)}.{hint}"]

@@ -1,0 +1,141 @@
+"""Results as text, written as they come."""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TextIO
+
+from mmx.messages import printable
+from mmx.prediction.records import Prediction
+
+
+class TextFormat:
+    """`classes` maps each class to its id in COCO results. `stem` is a result's own name among the outputs."""
+
+    suffix: str
+    tasks: Sequence[str] = ("classification", "detection")
+
+    def __init__(self, file: TextIO, task: str, classes: Mapping[str, int]) -> None:
+        self.file, self.task, self.classes = file, task, classes
+        self.separator = "\n"
+        self.start()
+
+    def start(self) -> None:
+        pass
+
+    def write(self, result: Prediction, stem: str) -> None:
+        raise NotImplementedError
+
+    def finish(self, failed: Sequence[Prediction]) -> None:
+        pass
+
+    def _write_item(self, item: Any) -> None:
+        self.file.write(self.separator + json.dumps(item))
+        self.separator = ",\n"
+
+
+class Json(TextFormat):
+    suffix = ".json"
+
+    def start(self) -> None:
+        self.file.write('{"results": [')
+
+    def write(self, result: Prediction, stem: str) -> None:
+        if not result.error:
+            self._write_item(result.to_json())
+
+    def finish(self, failed: Sequence[Prediction]) -> None:
+        self.file.write(f'\n], "failed": {json.dumps([result.to_json() for result in failed])}}}\n')
+
+
+class JsonLines(TextFormat):
+    suffix = ".jsonl"
+
+    def write(self, result: Prediction, stem: str) -> None:
+        self.file.write(json.dumps(result.to_json()) + "\n")
+
+
+class Csv(TextFormat):
+    """A row for each box or class. An image with no box still has one, so that it can be told from a missing one."""
+
+    suffix = ".csv"
+
+    def start(self) -> None:
+        corners = ["x1", "y1", "x2", "y2"] if self.task == "detection" else []
+        columns = ["source", "frame", "time", "label", "score", *corners, "error"]
+        self.rows = csv.DictWriter(self.file, columns, extrasaction="ignore", lineterminator="\n")
+        self.rows.writeheader()
+
+    def write(self, result: Prediction, stem: str) -> None:
+        whole = result.to_json()
+        for part in whole.get("detections") or whole.get("top") or [{}]:
+            row = {**whole, **part, **dict(zip(("x1", "y1", "x2", "y2"), part.get("box", ()), strict=False))}
+            self.rows.writerow({key: _as_text(value) for key, value in row.items()})
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
+
+
+class Coco(TextFormat):
+    suffix = ".coco.json"
+    tasks = ("detection",)
+
+    def start(self) -> None:
+        self.file.write("[")
+
+    def write(self, result: Prediction, stem: str) -> None:
+        # COCO's own images are named after their ids.
+        image = {"image_id": int(stem) if stem.isdecimal() else stem, "file_name": result.source}
+        if result.frame is not None:
+            image["file_name"] = stem
+        for found in result.detections or ():
+            left, top, right, bottom = found.box
+            box = [left, top, round(right - left, 2), round(bottom - top, 2)]
+            category = {"category_id": self.classes[found.label], "category_name": found.label}
+            self._write_item({**image, **category, "bbox": box, "score": found.score})
+
+    def finish(self, failed: Sequence[Prediction]) -> None:
+        self.file.write("\n]\n")
+
+
+class Table(TextFormat):
+    """For people. Only the last column has no fixed width, so rows line up without waiting for the longest."""
+
+    def start(self) -> None:
+        self.width = min(max(map(len, [*self.classes, "(nothing)"])), 30)
+        self._write_row("label", "score", ["x1", "y1", "x2", "y2"], "image")
+
+    def write(self, result: Prediction, stem: str) -> None:
+        where = result.source if result.frame is None else f"{result.source} frame {result.frame} ({result.time:.2f} s)"
+        if result.detections == []:
+            self._write_row("(nothing)", "", [""] * 4, where)
+        for found in result.detections or ():
+            self._write_row(found.label, f"{found.score:.1%}", [str(round(value)) for value in found.box], where)
+        for label, score in result.top or ([(result.label, result.score)] if result.label else []):
+            self._write_row(label, f"{score:.1%}", [], where)
+
+    def _write_row(self, label: str, score: str, corners: list[str], where: str) -> None:
+        cells = [printable(label).ljust(self.width), score.rjust(6)]
+        cells += [corner.rjust(5) for corner in corners] if self.task == "detection" else []
+        self.file.write("  ".join([*cells, printable(where)]) + "\n")
+
+
+def yolo_rows(result: Prediction, classes: Sequence[str]) -> str:
+    assert result.size is not None
+    width, height = result.size
+    lines = []
+    for found in result.detections or ():
+        left, top, right, bottom = found.box
+        values = (
+            (left + right) / 2 / width,
+            (top + bottom) / 2 / height,
+            (right - left) / width,
+            (bottom - top) / height,
+        )
+        lines.append(f"{classes.index(found.label)} {' '.join(f'{value:.6f}' for value in (*values, found.score))}\n")
+    return "".join(lines)
+
+
+TEXT_FORMATS: dict[str, type[TextFormat]] = {"json": Json, "jsonl": JsonLines, "csv": Csv, "coco": Coco}

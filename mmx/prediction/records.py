@@ -1,0 +1,77 @@
+"""What goes into a prediction, and what comes out."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from mmx.data import read_image
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    """One opening of a video, camera or stream. `aspect` is a pixel's width over its height."""
+
+    rate: Fraction
+    time_base: Fraction
+    aspect: Fraction = Fraction(1)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An image file, which is read when it is needed, or `pixels` (H, W, C); or the `error` that ended a source.
+
+    `name` is a relative path for its outputs. A video's frame has its `index`, and its `timestamp` in the clip's
+    time base.
+    """
+
+    source: str
+    name: str
+    pixels: np.ndarray | None = None
+    clip: Clip | None = None
+    index: int | None = None
+    timestamp: int = 0
+    error: str | None = None
+    progress: float = 0.0
+
+    def read(self) -> np.ndarray:
+        return read_image(self.source) if self.pixels is None else self.pixels
+
+
+@dataclass(frozen=True)
+class Detection:
+    """`box` is x1, y1, x2, y2 in pixels of the upright image."""
+
+    label: str
+    score: float
+    box: list[float]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A classifier's `label`, `score` and `top` (label, score) pairs, or a detector's `detections`; or an `error`.
+
+    `size` is the upright image's (width, height). A video's result has its `frame`, and its `time` in seconds.
+    """
+
+    source: str
+    label: str | None = None
+    score: float | None = None
+    top: list[tuple[str, float]] = field(default_factory=list)
+    detections: list[Detection] | None = None
+    size: tuple[int, int] | None = None
+    frame: int | None = None
+    time: float | None = None
+    error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        width, height = self.size or (None, None)
+        values = {
+            **{key: getattr(self, key) for key in ("source", "frame", "time", "error", "label", "score")},
+            "top": [{"label": label, "score": score} for label, score in self.top] or None,
+            "width": width,
+            "height": height,
+            "detections": None if self.detections is None else [dict(vars(found)) for found in self.detections],
+        }
+        return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,163 @@
+"""Runs a model over frames. Reading and inference overlap, and only a few frames are held at a time."""
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mmx.errors import MmxError
+from mmx.geometry import sides
+from mmx.machine import usable_cores
+from mmx.postprocess import Boxes, build_chain
+from mmx.prediction.records import Detection, Frame, Prediction
+from mmx.prediction.tiling import Tiles
+from mmx.preprocess import Placement, frame_pixels, read_framed, scale
+from mmx.streaming import map_streaming
+
+if TYPE_CHECKING:
+    from mmx.model import Model
+
+BATCH_PIXELS = 2**19
+LEAST_TILE = 32
+
+
+@dataclass(frozen=True)
+class Request:
+    """`thresholds` has one for each class of a detector. The other fields are the command's options."""
+
+    thresholds: np.ndarray | None
+    steps: list[dict[str, Any]]
+    top: int | None = None
+    tile: int | None = None
+    overlap: float = 0.2
+
+    def __post_init__(self) -> None:
+        if self.top is not None and self.top < 1:
+            raise MmxError(f"--top must be 1 or more, not {self.top}.")
+        if self.tile is not None and self.tile < LEAST_TILE:
+            raise MmxError(f"--tile is a tile's side in pixels, from {LEAST_TILE} up. It is {self.tile}.")
+        if not 0.05 <= self.overlap <= 0.75:
+            raise MmxError(f"--overlap is a share of the tile's side, from 0.05 to 0.75. It is {self.overlap}.")
+
+
+class Answer(NamedTuple):
+    """`output` is a frame's class probabilities, or its table of boxes in its own pixels. None if it has an error."""
+
+    frame: Frame
+    output: Any = None
+    size: tuple[int, int] | None = None
+
+
+def answers(
+    model: "Model", frames: Iterable[Frame], many: bool, least_score: float = 0.0
+) -> Generator[Answer, None, None]:
+    """With `many`, frames are batched or run side by side, which is faster in all and slower for each."""
+    runtime, spec = model.runtime, model.preprocess
+    # An export runs each image on one core. torch spreads a batch over all of them.
+    side_by_side = many and runtime.runs_side_by_side
+    size = max(BATCH_PIXELS // spec.size**2, 1) if many else 1
+
+    def prepare(frame: Frame) -> tuple[Frame, Any, Placement | None]:
+        try:
+            if not frame.error:
+                image, placement = (
+                    read_framed(frame.source, spec)
+                    if frame.pixels is None
+                    else frame_pixels(frame.pixels, spec, frame.source)
+                )
+                return frame, scale(image, spec), placement
+        except MmxError as error:
+            frame = replace(frame, error=str(error))
+        return frame, None, None
+
+    def infer(batch: list[tuple[Frame, Any, Placement | None]]) -> list[Answer]:
+        images = [image for _, image, placement in batch if placement]
+        outputs = iter(runtime(images, least_score, side_by_side) if images else ())
+        return [_answer(model, frame, next(outputs), where) if where else Answer(frame) for frame, _, where in batch]
+
+    def work(batch: list[Frame]) -> list[Any]:
+        prepared = list(map(prepare, batch))
+        return infer(prepared) if side_by_side else prepared
+
+    for batch in map_streaming(
+        work, _batches(frames, size), usable_cores() if side_by_side else min(usable_cores(), 4)
+    ):
+        yield from batch if side_by_side else infer(batch)
+
+
+def _batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:
+    """Decoded frames count by their own pixels too, so that a small network doesn't hold hundreds of large ones."""
+    batch: list[Frame] = []
+    for frame in frames:
+        batch.append(frame)
+        if len(batch) >= size or (frame.pixels is not None and len(batch) * frame.pixels.size >= 16 * BATCH_PIXELS):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _answer(model: "Model", frame: Frame, output: np.ndarray, placement: Placement) -> Answer:
+    return Answer(frame, placement.table_to_image(output) if model.task == "detection" else output, placement.original)
+
+
+def _tiled(model: "Model", frame: Frame, request: Request) -> Answer:
+    assert request.tile and request.thresholds is not None
+    try:
+        pixels = frame.read()
+    except MmxError as error:
+        return Answer(replace(frame, error=str(error)))
+    tiles = Tiles((pixels.shape[1], pixels.shape[0]), request.tile, request.overlap)
+    parts = (replace(frame, pixels=_tile(pixels, window, request.tile, model)) for window in tiles.windows)
+    tables = []
+    for part, window in zip(
+        answers(model, parts, len(tiles.windows) > 3, request.thresholds.min()), tiles.windows, strict=True
+    ):
+        if part.frame.error:
+            return Answer(replace(frame, error=part.frame.error))
+        part.output[:, :4] = part.output[:, :4].clip(0, np.tile(sides(window), 2))
+        tables.append(Boxes(part.output, model.classes).above(request.thresholds).table)
+    return Answer(frame, tiles.join(tables), tiles.size)
+
+
+def _tile(pixels: np.ndarray, window: np.ndarray, side: int, model: "Model") -> np.ndarray:
+    """Filled up where the image is smaller than a tile, so that objects have one scale in images of any size."""
+    left, top, right, bottom = window
+    part = pixels[top:bottom, left:right]
+    missing = [(0, side - part.shape[0]), (0, side - part.shape[1]), (0, 0)]
+    fill = round(model.preprocess.pad * 255) if pixels.dtype == np.uint8 else 0
+    return np.pad(part, missing, constant_values=fill) if part.shape[:2] != (side, side) else part
+
+
+def predictions(
+    model: "Model", frames: Iterable[Frame], many: bool, request: Request
+) -> Generator[tuple[Frame, Prediction], None, None]:
+    if request.tile:
+        found: Iterable[Answer] = (Answer(frame) if frame.error else _tiled(model, frame, request) for frame in frames)
+    else:
+        found = answers(model, frames, many, 0.0 if request.thresholds is None else request.thresholds.min())
+    for _, clip in itertools.groupby(found, key=lambda answer: answer.frame.clip):
+        postprocess = build_chain(request.steps)
+        for frame, output, size in clip:
+            time = float(frame.timestamp * frame.clip.time_base) if frame.clip else None
+            result = Prediction(frame.source, size=size, frame=frame.index, time=time, error=frame.error)
+            if frame.error:
+                yield frame, result
+            elif request.thresholds is None:
+                best = np.argsort(-output, kind="stable")[: request.top or 1]
+                top = [(model.classes[label], float(output[label])) for label in best]
+                yield frame, replace(result, label=top[0][0], score=top[0][1], top=top if request.top else [])
+            else:
+                boxes = Boxes(output, model.classes, size, frame.index).above(request.thresholds)
+                yield frame, replace(result, detections=_detections(postprocess(_not_empty(boxes))))
+
+
+def _not_empty(boxes: Boxes) -> Boxes:
+    return boxes.with_rows(boxes.table[sides(boxes.corners).min(axis=1) > 0])
+
+
+def _detections(boxes: Boxes) -> list[Detection]:
+    rows = sorted(_not_empty(boxes).table.tolist(), key=lambda row: -row[4])
+    return [Detection(boxes.classes[int(label)], score, [round(v, 2) for v in box]) for *box, score, label in rows]

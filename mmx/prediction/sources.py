@@ -1,0 +1,127 @@
+"""From what a user names as a SOURCE to frames."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mmx.data import Source, is_image
+from mmx.data.images import pillow_pixels
+from mmx.data.opening import existing
+from mmx.errors import MmxError
+from mmx.prediction.records import Frame
+from mmx.prediction.video import VIDEO_SUFFIXES, camera_frames, video_frames
+
+_STREAM = re.compile(r"(rtsps?|rtmps?|https?|udp|tcp|srt)://", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`items` are files' paths, and functions that give frames. Outputs are named by their paths from `root`."""
+
+    items: list[str | Callable[[], Iterator[Frame]]]
+    folders: list[Path]
+    root: str
+    live: bool
+
+    @property
+    def many(self) -> bool:
+        """Whether several images can be worked on at once."""
+        return not self.live and (len(self.items) > 3 or any(map(_is_video, self.items)))
+
+    def frames(self) -> Iterator[Frame]:
+        for done, item in enumerate(self.items):
+            if not isinstance(item, str):
+                frames: Iterable[Frame] = item()
+            else:
+                name = Path(os.path.abspath(item)).relative_to(self.root).as_posix() if self.root else Path(item).name
+                frames = video_frames(item, item, name) if _is_video(item) else [Frame(item, name)]
+            for frame in frames:
+                yield replace(frame, progress=(done + frame.progress) / len(self.items))
+
+
+def find_inputs(sources: Any) -> Inputs:
+    """A source that doesn't exist is a mistake, found here before any work."""
+    single = isinstance(sources, str | os.PathLike | int | Image.Image) or getattr(sources, "ndim", 4) < 4
+    if not (single or isinstance(sources, Iterable)) or isinstance(sources, bytes):
+        raise _unknown_kind(sources)
+    items: list[Any] = []
+    folders, live = [], False
+    for number, source in enumerate([sources] if single else sources):
+        if isinstance(source, np.ndarray | Image.Image):
+            frame = Frame(f"array {number}", f"array_{number}", _as_pixels(source))
+            items.append(lambda frame=frame: iter([frame]))
+        elif not isinstance(source, str | os.PathLike | int):
+            raise _unknown_kind(source)
+        elif opener := _live_source(source):
+            items.append(opener)
+            live = True
+        else:
+            for path in _matches(os.path.expanduser(source)):  # type: ignore[arg-type]
+                folders += [Path(os.path.abspath(path))] * os.path.isdir(path)
+                items += _files_in(path) if os.path.isdir(path) else [path]
+    items = list(dict.fromkeys(items))
+    parents = {os.path.dirname(os.path.abspath(item)) for item in items if isinstance(item, str)}
+    drives = {os.path.splitdrive(parent)[0] for parent in parents}
+    return Inputs(items, folders, os.path.commonpath([*parents, *map(str, folders)]) if len(drives) == 1 else "", live)
+
+
+def _unknown_kind(source: Any) -> MmxError:
+    return MmxError(
+        f"predict takes paths, patterns, URLs, camera numbers, arrays or PIL images, not {type(source).__name__}."
+    )
+
+
+def _is_video(item: Any) -> bool:
+    return isinstance(item, str) and item.lower().endswith(VIDEO_SUFFIXES)
+
+
+def _live_source(source: Any) -> Callable[[], Iterator[Frame]] | None:
+    text = str(source)
+    if _STREAM.match(text):
+        # Cameras' addresses hold passwords and tokens, which must reach no output.
+        shown = re.sub(r"(?<=://).*@", "", re.sub(r"\?[^@]*$", "", text))
+        return lambda: video_frames(text, shown, "stream")
+    camera = re.fullmatch(r"(?:/dev/video|camera:)?(\d{1,2})", text)
+    if camera and (isinstance(source, int) or not (text.isdecimal() and os.path.exists(text))):
+        return lambda: camera_frames(int(camera[1]))
+    return None
+
+
+def _matches(text: str) -> list[str]:
+    if os.path.exists(text) or not re.search(r"[*?[]", text):
+        existing(text, "image")
+        return [text]
+    found = sorted(glob.glob(text, recursive=True))
+    # `photos/*` also matches label files, and `photos/**` each folder beside its files.
+    if paths := [path for path in found if os.path.isfile(path) and (is_image(path) or _is_video(path))]:
+        return paths
+    if folders := [path for path in found if os.path.isdir(path)]:
+        return folders
+    raise MmxError(f"No image or video matches '{text}'.")
+
+
+def _files_in(folder: str) -> list[str]:
+    listing = Source(Path(os.path.abspath(folder)))
+    if not (names := sorted([*listing.images, *listing.ending(*VIDEO_SUFFIXES)])):
+        raise MmxError(f"{folder} holds no images or videos.")
+    return [os.path.join(folder, name) for name in names]
+
+
+def _as_pixels(source: np.ndarray | Image.Image) -> np.ndarray:
+    if isinstance(source, Image.Image):
+        return np.atleast_3d(pillow_pixels(ImageOps.exif_transpose(source)))
+    pixels = np.atleast_3d(source)
+    if source.ndim not in (2, 3) or pixels.shape[2] not in (1, 2, 3) or not pixels.size:
+        raise MmxError(f"An array must be (height, width) or (height, width, 3) in RGB order, not {source.shape}.")
+    if pixels.dtype.kind == "f":
+        return np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise MmxError(f"An array must hold uint8, uint16 or floats from 0 to 1, not {pixels.dtype}.")
+    return pixels

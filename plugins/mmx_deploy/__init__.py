@@ -1,0 +1,13 @@
+"""Exports for ONNX Runtime and OpenVINO."""
+
+from mmx.plugins import Exporter, hookimpl
+
+
+@hookimpl
+def mmx_exporters() -> list[Exporter]:
+    return [
+        Exporter("onnx", "mmx_deploy.onnx_format", "One portable file, and the quickest start", ".onnx"),
+        Exporter(
+            "openvino", "mmx_deploy.openvino_format", "The fastest on x86 processors, above all with INT8", ".xml"
+        ),
+    ]

@@ -1,0 +1,65 @@
+"""Takes the jitter and flicker out of a video's boxes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mmx.errors import MmxError
+from mmx.geometry import pairwise_iou
+from mmx.postprocess import Boxes
+
+
+@dataclass
+class _Track:
+    row: np.ndarray
+    velocity: np.ndarray = field(default_factory=lambda: np.zeros(6))
+    seen: int = 1
+    missed: int = 0
+
+
+class Steady:
+    """Follows each box from frame to frame with an alpha-beta filter, so that one in even motion doesn't lag.
+
+    `smoothing` is the weight of the past, from 0 to below 1. A box shows once it has been seen in `confirm` frames, and
+    stays through `hold` frames without. It goes on as the box of its class that overlaps it most, by at least `iou`.
+    Still images pass through.
+    """
+
+    def __init__(self, smoothing: float = 0.6, confirm: int = 2, hold: int = 3, iou: float = 0.2) -> None:
+        if not (0 <= smoothing < 1 and 0 < iou <= 1 and confirm >= 1 and hold >= 0):
+            raise MmxError(
+                "steady needs a smoothing from 0 to below 1, an iou above 0, confirm from 1 and hold from 0."
+            )
+        self.alpha, self.confirm, self.hold, self.iou = 1 - smoothing, confirm, hold, iou
+        self.tracks: list[_Track] = []
+
+    def __call__(self, boxes: Boxes) -> Boxes:
+        if boxes.frame is None:
+            return boxes
+        for track in self.tracks:
+            track.row, track.missed = track.row + track.velocity, track.missed + 1
+        expected = boxes.with_rows([track.row for track in self.tracks])
+        overlap = pairwise_iou(expected.corners, boxes.corners) * (expected.labels[:, None] == boxes.labels)
+        new = set(range(len(boxes.table)))
+        for old, found in sorted(np.argwhere(overlap >= self.iou).tolist(), key=lambda pair: -overlap[tuple(pair)]):
+            if self.tracks[old].missed and found in new:
+                new.remove(found)
+                self._update(self.tracks[old], boxes.table[found])
+        self.tracks = [track for track in self.tracks if track.missed <= (self.hold if self._shows(track) else 0)]
+        # Nothing came before the first frame to confirm its boxes.
+        seen = self.confirm if boxes.frame == 0 else 1
+        self.tracks += [_Track(boxes.table[found].copy(), seen=seen) for found in sorted(new)]
+
+        shown = boxes.with_rows([track.row for track in self.tracks if self._shows(track)])
+        shown.corners[:] = shown.corners.clip(0, boxes.size * 2 if boxes.size else None)
+        return shown
+
+    def _shows(self, track: _Track) -> bool:
+        return track.seen >= self.confirm
+
+    def _update(self, track: _Track, row: np.ndarray) -> None:
+        error = row - track.row
+        track.row = track.row + self.alpha * error
+        # Benedict and Bordner's gain, which balances noise against lag.
+        track.velocity[:4] += self.alpha**2 / (2 - self.alpha) * error[:4] / track.missed
+        track.seen, track.missed = track.seen + 1, 0
