@@ -48,6 +48,10 @@ class Measured:
     metrics: Mapping[str, float | None]
     milliseconds: float
 
+    @property
+    def score(self) -> float:
+        return self.metrics.get("map") or self.metrics.get("accuracy") or 0.0
+
 
 @dataclass(frozen=True)
 class Exported:
@@ -109,20 +113,34 @@ def export(
         chosen = _spread(calibration_images(held), CALIBRATION_IMAGES)
         log.info(f"Calibrating on {len(chosen):,} images")
         calibration = _Inputs(source, chosen)
+    most_loss = (MOST_INT8_LOSS if int8 else MOST_LOSS) if max_loss is None else max_loss
+    before = _measure(source, samples)
     with tempfile.TemporaryDirectory() as scratch:
-        exporter.write(network, Path(scratch, path.name), json.dumps(card), calibration)
-        made = load(Path(scratch, path.name))
-        if not int8:
-            _compare_outputs(network, made, samples[0])
-        measured = [_measure(each, samples) for each in (source, made)]
-        _compare_scores(*measured, (MOST_INT8_LOSS if int8 else MOST_LOSS) if max_loss is None else max_loss, int8)
+        for careful in (False, True)[: 1 + int8]:
+            if careful:
+                log.info("That lost too much. Trying again with the most fragile layers in floating point.")
+            made = Path(scratch, str(careful), path.name)
+            made.parent.mkdir()
+            exporter.write(network, made, json.dumps(card), calibration, careful)
+            loaded = load(made)
+            if not int8:
+                _compare_outputs(network, loaded, samples[0])
+            after = _measure(loaded, samples)
+            if before.score - after.score <= most_loss + 1e-9:
+                break
+        else:
+            fix = "Export without --int8, or accept that with" if int8 else "To accept that, give"
+            raise MmxError(
+                f"The export scores {after.score:.2%}, and the model {before.score:.2%}, so it was not written. {fix} "
+                f"--max-loss {np.ceil((before.score - after.score) * 1000) / 1000}."
+            )
         path.parent.mkdir(parents=True, exist_ok=True)
         # The model's own file last: without it, the rest is not taken for an export.
-        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == path.name):
+        for file in sorted(made.parent.iterdir(), key=lambda file: file.name == path.name):
             shutil.copyfile(file, part := path.with_name(f".{file.name}.part"))
             part.replace(path.with_name(file.name))
     write_text(requirements, _requirements(exporter.REQUIREMENTS, declaration, steps))
-    return Exported(path, requirements, format, int8, held.split, len(samples), held.dataset.simulated, *measured)
+    return Exported(path, requirements, format, int8, held.split, len(samples), held.dataset.simulated, before, after)
 
 
 def _places(source: Model, out: PathLike | None, kind: str, suffix: str) -> tuple[Path, Path]:
@@ -185,6 +203,7 @@ def _compare_outputs(network: "Network", made: Model, sample: Sample) -> None:
 
 def _measure(model: Model, samples: Sequence[Sample]) -> Measured:
     paths = [sample.path for sample in samples]
+    metrics: Mapping[str, float | None]
     if model.task == "detection":
         rule = model.settings["val_cfg"].get("metric", "coco")
         metrics = score_boxes(samples, model.detections(paths), model.classes, rule, model.thresholds())[0].metrics
@@ -193,17 +212,6 @@ def _measure(model: Model, samples: Sequence[Sample]) -> Measured:
     started = perf_counter()
     timed = model.predict(paths[:TIMED_IMAGES], postprocess="none")
     return Measured(metrics, (perf_counter() - started) * 1000 / len(timed))
-
-
-def _compare_scores(source: Measured, export: Measured, most_loss: float, int8: bool) -> None:
-    key = "map" if "map" in source.metrics else "accuracy"
-    before, after = source.metrics[key] or 0, export.metrics[key] or 0
-    if before - after > most_loss + 1e-9:
-        fix = "Export without --int8, or accept that with" if int8 else "To accept that, give"
-        raise MmxError(
-            f"The export's {key} is {after:.2%}, and the model's {before:.2%}, so it was not written. {fix} "
-            f"--max-loss {np.ceil((before - after) * 1000) / 1000}."
-        )
 
 
 def _requirements(runtime: Sequence[str], exporter: Exporter, steps: Sequence[Mapping[str, Any]]) -> str:

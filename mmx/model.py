@@ -14,7 +14,7 @@ from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import log, progress
 from mmx.metrics.boxes import USUAL_THRESHOLD, Detections, fixed_thresholds
-from mmx.postprocess import build_chain, choose_steps
+from mmx.postprocess import Boxes, build_chain, choose_steps
 from mmx.prediction.records import Frame, Prediction
 from mmx.prediction.running import Request, answers, predictions
 from mmx.prediction.sources import find_inputs
@@ -92,7 +92,8 @@ class Model:
             raise MmxError(f"--top is for classifiers, and {shown(self.path)} is a detector.")
         if self.task == "detection" and thresholds is None:
             thresholds = np.full(len(self.classes), USUAL_THRESHOLD)
-        build_chain(steps)
+        # Tried now, so that a mistake in a step shows before any work.
+        build_chain(steps)(Boxes(np.empty((0, 6)), self.classes))
         return Request(thresholds, steps, top, tile, overlap)
 
     def stream(self, sources: Any, conf: float | None = None, **options: Any) -> Generator[Prediction, None, None]:

@@ -47,13 +47,14 @@ class Boxes:
         return self.with_rows(self.table[self.scores >= thresholds[self.labels]])
 
 
-def choose_steps(configured: Any, asked: str | None) -> list[dict[str, Any]]:
+def choose_steps(configured: Any, asked: str | Sequence[str] | None) -> list[dict[str, Any]]:
     """`asked` is `--postprocess`: names with commas between. Each keeps the options that the config gives it."""
     steps = [configured] if isinstance(configured, dict) else list(configured or [])
     if not all(isinstance(step, dict) and isinstance(step.get("type"), str) for step in steps):
         raise MmxError("postprocess must be a list, as in postprocess = [dict(type='crosswalk_merge')].")
     if asked is None:
         return steps
+    asked = asked if isinstance(asked, str) else ",".join(asked) or NO_POSTPROCESS
     names = [] if asked.lower() == NO_POSTPROCESS else [name.strip() for name in asked.split(",")]
     return [next((step for step in steps if step["type"] == name), {"type": name}) for name in names]
 

@@ -58,13 +58,12 @@ def predict(
         raise MmxError(f"There is no format '{format}'.{did_you_mean(format, FORMATS)}")
     if as_json and out is None and format not in (None, "json", "yolo"):
         raise MmxError(f"--json and --format {format} would both print. Leave one out, or give --out DIR.")
-    inputs = find_inputs(sources)
     if isinstance(model, Model):
         loaded = model
     else:
         steps = options.pop("postprocess", None)
         loaded = load(model, config=config, device=device, postprocess=steps, cfg_options=cfg_options)
-    request = loaded.request(**options)
+    request, inputs = loaded.request(**options), find_inputs(sources)
     if loaded.task != "detection" and (crops or format in ("yolo", "coco")):
         raise MmxError(f"{'--crops' if crops else f'--format {format}'} is for detectors, and this is a classifier.")
     draw = out is not None and format is None if draw is None else draw
@@ -77,15 +76,18 @@ def predict(
             folder = stack.enter_context(
                 closing(OutputFolder(path, loaded, format == "yolo", draw, crops, request.tile))
             )
-            summary.results = path / (
-                "labels" if format == "yolo" else f"results{TEXT_FORMATS[format or 'json'].suffix}"
-            )
-            if format != "yolo":
+            if format == "yolo":
+                summary.results = path / "labels"
+            elif out is not None:
+                kind = TEXT_FORMATS[format or "json"]
+                summary.results = path / f"results{kind.suffix}"
                 file = summary.results.open("x", encoding="utf-8", errors="backslashreplace", newline="")
-                texts.append(_text_format(TEXT_FORMATS[format or "json"], stack.enter_context(file), loaded))
-        if printing := as_json or not folder:
+                texts.append(_text_format(kind, stack.enter_context(file), loaded))
+        if printing := as_json or not summary.results:
             kind = TEXT_FORMATS["json"] if as_json else TEXT_FORMATS.get(format or "", Table)
             texts.append(_text_format(kind, sys.stdout, loaded))
+        for text in texts:
+            stack.callback(text.finish, summary.failed)
 
         # Results that scroll by on a terminal show the progress themselves.
         bar = nullcontext(lambda *_: None) if printing and sys.stdout.isatty() else progress("Predicting")
@@ -109,8 +111,6 @@ def predict(
         except KeyboardInterrupt:
             # The way to end a camera. What was written stays whole.
             summary.interrupted = not inputs.live
-        for text in texts:
-            text.finish(summary.failed)
     if folder:
         summary.drawn, summary.crops = (path / name if (path / name).exists() else None for name in ("drawn", "crops"))
     return summary

@@ -192,7 +192,7 @@ def _to_depth(image: np.ndarray, depth: str) -> np.ndarray:
     if depth == "float":
         return values
     if values.min() < -0.01 or values.max() > 1.01:
-        raise MmxError("its values lie outside 0 to 1, and would be cut off. Set preprocess.depth='peak' or 'float'.")
+        raise MmxError("its values lie outside 0 to 1. Scale them to that, or set preprocess.depth='peak' or 'float'.")
     return (values.clip(0, 1) * 255).round().astype(np.uint8)
 
 

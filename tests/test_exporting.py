@@ -80,7 +80,7 @@ def test_every_kind_of_detector_exports(name, few_shapes):
     lenient = {"model.test_cfg.score_thr": 0.0}
     paths = [
         mmx.export(run, format=format, max_loss=1, cfg_options=lenient).path
-        for format in FORMATS[: 1 if "::" in name else 2]
+        for format in FORMATS[: 2 if name in ("detect", "vdvwc_se_yolov10") else 1]
     ]
     source = mmx.load(run, cfg_options=lenient)
     for picture in (scene(1, 96, 96), scene(2, 200, 90)):

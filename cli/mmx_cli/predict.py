@@ -1,3 +1,4 @@
+import signal
 import sys
 from typing import Any
 
@@ -35,10 +36,15 @@ def predict(show: bool, draw: bool | None, **arguments: Any) -> None:
     MODEL is a run folder, a checkpoint or an export. A SOURCE is an image, a video, a folder, a quoted pattern, a
     stream's URL or a camera's number. Ctrl-C ends a camera or stream.
     """
-    done = mmx.predict(draw=show or draw, **arguments)
+    # How Docker and systemd end a stream. Like Ctrl-C, it must leave the outputs whole.
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        done = mmx.predict(draw=show or draw, **arguments)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     for title, path in (("Results", done.results), ("Drawn images", done.drawn), ("Crops", done.crops)):
         if path:
-            click.echo(f"{title}: {shown(path)}", err=arguments["as_json"])
+            click.echo(f"{title}: {shown(path)}", err=arguments["as_json"] or not done.results)
     if show and done.drawn:
         open_in_viewer(done.drawn)
     if done.failed:

@@ -74,6 +74,10 @@ class BoxedImages(FramedSamples):
             "gt_ignore_flags": table[shown, 5:].any(axis=1),
         }
 
+    def __getitem__(self, index: int) -> Results:
+        """For MixUp, which looks for an image that has boxes."""
+        return self.framed(index)
+
     def __getitems__(self, draws: Sequence[Draw]) -> dict[str, Any]:
         images, samples = [], []
         for draw in draws:

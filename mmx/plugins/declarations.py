@@ -94,8 +94,9 @@ class Exporter(Declaration):
 
     - `REQUIREMENTS`, the lines of a deployment machine's requirements.txt for its runtime;
     - `check_installed(int8: bool) -> None`, which raises MmxError if a package for exporting is missing;
-    - `write(network, path: Path, card: str, calibration) -> None`, which stores the text `card` with the model.
-      `network` is an `mmx.engine.tracing.Network`, and `calibration` is None or the inputs to quantise with;
+    - `write(network, path: Path, card: str, calibration, careful: bool) -> None`, which stores the text `card` with
+      the model. `network` is an `mmx.engine.tracing.Network`, and `calibration` is None or the inputs to quantise
+      with. `careful` asks to quantise less, after a first try lost too much;
     - `Session(path: Path)`, with that `card` and `run(images, side_by_side: bool)`, which gives the network's outputs.
       With `side_by_side`, several threads call it at once, and each call should use one core.
     """

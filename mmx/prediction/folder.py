@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 PREDICTIONS = Path("predictions")
 _OUTPUTS = ("results.*", "labels", "drawn", "crops")
+_FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".txt", ".jpg", ".png", ".mp4")
 _MOST_JPEG_SIDE = 65500
 
 
@@ -34,12 +35,18 @@ def claim_folder(asked: Path | None, name: str, sources: Iterable[Path]) -> Path
             with suppress(FileExistsError):
                 (free := folder.with_name(name if number == 1 else f"{name}-{number}")).mkdir(parents=True)
                 return free
-    if folder.is_file():
-        raise MmxError(f"--out {shown(folder)} is a file. Name a folder.")
+    if folder.is_file() or (folder.suffix in _FILE_SUFFIXES and not folder.exists()):
+        raise MmxError(f"--out takes a folder, not the file {shown(folder)}. --format chooses what is written there.")
     if taken := next((path for pattern in _OUTPUTS for path in folder.glob(pattern)), None):
         raise MmxError(f"{shown(folder)} already holds {taken.name}, which mmx never overwrites. Name another --out.")
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def _short(name: str) -> str:
+    """Leaves room for a number and a suffix in a file name of 255 bytes."""
+    folder, slash, last = name.rpartition("/")
+    return folder + slash + (last if len(os.fsencode(last)) <= 220 else last[:55])
 
 
 class Stems:
@@ -57,7 +64,7 @@ class Stems:
 
     def of(self, frame: Frame) -> str:
         if not frame.index:
-            self.clip = self.claim(os.path.splitext(frame.name)[0], frame.name)
+            self.clip = self.claim(*map(_short, (os.path.splitext(frame.name)[0], frame.name)))
         return self.clip if frame.index is None else f"{self.clip}_{frame.index:06}"
 
 

@@ -13,7 +13,6 @@ class TextFormat:
     """`classes` maps each class to its id in COCO results. `stem` is a result's own name among the outputs."""
 
     suffix: str
-    tasks: Sequence[str] = ("classification", "detection")
 
     def __init__(self, file: TextIO, task: str, classes: Mapping[str, int]) -> None:
         self.file, self.task, self.classes = file, task, classes
@@ -80,14 +79,17 @@ def _as_text(value: Any) -> Any:
 
 class Coco(TextFormat):
     suffix = ".coco.json"
-    tasks = ("detection",)
 
     def start(self) -> None:
         self.file.write("[")
+        self.numbers: set[int] = set()
 
     def write(self, result: Prediction, stem: str) -> None:
         # COCO's own images are named after their ids.
-        image = {"image_id": int(stem) if stem.isdecimal() else stem, "file_name": result.source}
+        image: dict[str, Any] = {"image_id": stem, "file_name": result.source}
+        if stem.isdecimal() and int(stem) not in self.numbers:
+            self.numbers.add(int(stem))
+            image["image_id"] = int(stem)
         if result.frame is not None:
             image["file_name"] = stem
         for found in result.detections or ():
@@ -113,7 +115,7 @@ class Table(TextFormat):
             self._write_row("(nothing)", "", [""] * 4, where)
         for found in result.detections or ():
             self._write_row(found.label, f"{found.score:.1%}", [str(round(value)) for value in found.box], where)
-        for label, score in result.top or ([(result.label, result.score)] if result.label else []):
+        for label, score in result.named:
             self._write_row(label, f"{score:.1%}", [], where)
 
     def _write_row(self, label: str, score: str, corners: list[str], where: str) -> None:

@@ -11,11 +11,10 @@ from mmx.data import read_image
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """One opening of a video, camera or stream. `aspect` is a pixel's width over its height."""
+    """One opening of a video, camera or stream."""
 
     rate: Fraction
     time_base: Fraction
-    aspect: Fraction = Fraction(1)
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,11 @@ class Prediction:
     frame: int | None = None
     time: float | None = None
     error: str | None = None
+
+    @property
+    def named(self) -> list[tuple[str, float]]:
+        """`top`, or else the one class that was named, if any."""
+        return self.top or ([] if self.label is None or self.score is None else [(self.label, self.score)])
 
     def to_json(self) -> dict[str, Any]:
         width, height = self.size or (None, None)

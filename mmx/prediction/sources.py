@@ -1,6 +1,7 @@
 """From what a user names as a SOURCE to frames."""
 
 import glob
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,11 +15,11 @@ from PIL import Image, ImageOps
 from mmx.data import Source, is_image
 from mmx.data.images import pillow_pixels
 from mmx.data.opening import existing
-from mmx.errors import MmxError
+from mmx.errors import MmxError, did_you_mean
 from mmx.prediction.records import Frame
 from mmx.prediction.video import VIDEO_SUFFIXES, camera_frames, video_frames
 
-_STREAM = re.compile(r"(rtsps?|rtmps?|https?|udp|tcp|srt)://", re.IGNORECASE)
+_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp", "srt")
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,17 @@ def find_inputs(sources: Any) -> Inputs:
     single = isinstance(sources, str | os.PathLike | int | Image.Image) or getattr(sources, "ndim", 4) < 4
     if not (single or isinstance(sources, Iterable)) or isinstance(sources, bytes):
         raise _unknown_kind(sources)
+    if isinstance(sources, Iterator):
+        first = list(itertools.islice(sources, 1))
+        sources = itertools.chain(first, sources)
+        # It may have no end, or fill one buffer again and again.
+        if first and isinstance(first[0], np.ndarray | Image.Image):
+            return Inputs([lambda: itertools.starmap(_array_frame, enumerate(sources))], [], "", live=True)
     items: list[Any] = []
     folders, live = [], False
     for number, source in enumerate([sources] if single else sources):
         if isinstance(source, np.ndarray | Image.Image):
-            frame = Frame(f"array {number}", f"array_{number}", _as_pixels(source))
+            frame = _array_frame(number, source, copy=False)
             items.append(lambda frame=frame: iter([frame]))
         elif not isinstance(source, str | os.PathLike | int):
             raise _unknown_kind(source)
@@ -84,19 +91,27 @@ def _is_video(item: Any) -> bool:
 
 def _live_source(source: Any) -> Callable[[], Iterator[Frame]] | None:
     text = str(source)
-    if _STREAM.match(text):
-        # Cameras' addresses hold passwords and tokens, which must reach no output.
-        shown = re.sub(r"(?<=://).*@", "", re.sub(r"\?[^@]*$", "", text))
-        return lambda: video_frames(text, shown, "stream")
+    if scheme := re.match(r"(\w+)://", text):
+        if scheme[1].lower() not in _SCHEMES:
+            raise MmxError(f"mmx reads no '{scheme[0]}' addresses.{did_you_mean(scheme[1], _SCHEMES)}")
+        return lambda: video_frames(text, _without_secrets(text), "stream")
     camera = re.fullmatch(r"(?:/dev/video|camera:)?(\d{1,2})", text)
     if camera and (isinstance(source, int) or not (text.isdecimal() and os.path.exists(text))):
         return lambda: camera_frames(int(camera[1]))
     return None
 
 
+def _without_secrets(url: str) -> str:
+    """Cameras' addresses hold passwords and tokens, which must reach no output."""
+    scheme, _, rest = url.partition("://")
+    before, _, query = rest.partition("?")
+    # The question mark may be part of a password, or the at sign part of the query.
+    return f"{scheme}://{'…' if '@' in query else before.rpartition('@')[2]}"
+
+
 def _matches(text: str) -> list[str]:
     if os.path.exists(text) or not re.search(r"[*?[]", text):
-        existing(text, "image")
+        existing(text, "source")
         return [text]
     found = sorted(glob.glob(text, recursive=True))
     # `photos/*` also matches label files, and `photos/**` each folder beside its files.
@@ -114,9 +129,17 @@ def _files_in(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in names]
 
 
+def _array_frame(number: int, source: Any, copy: bool = True) -> Frame:
+    if not isinstance(source, np.ndarray | Image.Image):
+        raise MmxError(f"An iterator of images must give only arrays or PIL images, not {type(source).__name__}.")
+    pixels = _as_pixels(source)
+    return Frame(f"array {number}", f"array_{number}", pixels.copy() if copy else pixels)
+
+
 def _as_pixels(source: np.ndarray | Image.Image) -> np.ndarray:
     if isinstance(source, Image.Image):
-        return np.atleast_3d(pillow_pixels(ImageOps.exif_transpose(source)))
+        upright = ImageOps.exif_transpose(source)
+        source = np.asarray(upright) if upright.mode in ("F", "I;16", "I;16L") else pillow_pixels(upright)
     pixels = np.atleast_3d(source)
     if source.ndim not in (2, 3) or pixels.shape[2] not in (1, 2, 3) or not pixels.size:
         raise MmxError(f"An array must be (height, width) or (height, width, 3) in RGB order, not {source.shape}.")

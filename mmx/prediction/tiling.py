@@ -73,7 +73,7 @@ class Tiles:
 
     def _cut(self, table: np.ndarray, window: np.ndarray) -> np.ndarray:
         inner = self._inner(window)
-        return ((table[:, :2] < inner[:2]) | (table[:, 2:4] > inner[2:])).any(axis=1)
+        return np.hstack([table[:, :2] - inner[:2], inner[2:] - table[:, 2:4]]).min(axis=1) < 0
 
     def _same_objects(self, ours: int, theirs: int, tables: Sequence[np.ndarray]) -> np.ndarray:
         """Pairs of rows that are each other's best match."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import time
 from collections.abc import Iterator
 from fractions import Fraction
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mmx.errors import MmxError
+from mmx.messages import count
 from mmx.openmmlab.opencv import cv2
 from mmx.prediction.records import Clip, Frame
 
@@ -20,7 +22,7 @@ VIDEO_SUFFIXES = (
 )
 TIMEOUT_SECONDS = 20
 _USUAL_RATE = Fraction(30)
-# Containers round a video's length, and some count a longer sound track.
+# Containers round a video's length.
 _SLACK_SECONDS = 1.0
 
 
@@ -41,27 +43,58 @@ def video_frames(place: str, source: str, name: str) -> Iterator[Frame]:
     except (av.FFmpegError, OSError, MmxError) as error:
         # FFmpeg's whole message would repeat the address, with its password.
         cause = getattr(error, "strerror", None) or (str(error) if isinstance(error, MmxError) else "damaged")
-        where = f"can't be read past frame {index - 1}" if index else "can't be read as a video"
-        yield Frame(source, name, error=f"{source}: {where} ({cause}).")
+        what = f"only {index:,} of its frames can be read" if index else "can't be read as a video"
+        yield Frame(source, name, error=f"{source}: {what} ({cause}).")
 
 
 def _decoded(container: Any, stream: Any, source: str, name: str) -> Iterator[Frame]:
-    rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
-    step, length = max(round(1 / (rate * stream.time_base)), 1), stream.duration or math.inf
-    clip, start, timestamp = None, None, -step
-    for index, decoded in enumerate(container.decode(stream)):
-        turns = round(decoded.rotation / 90)
-        aspect = (stream.sample_aspect_ratio or Fraction(1)) ** (-1 if turns % 2 else 1)
-        clip = clip or Clip(rate, stream.time_base, aspect)
-        start = decoded.pts if start is None else start
-        # Raw streams have no timestamps, and some others have ones that go back.
-        timestamp = timestamp + step if decoded.pts is None else max(decoded.pts - start, timestamp + 1)
-        pixels = np.ascontiguousarray(np.rot90(decoded.to_ndarray(format="rgb24"), turns))
-        yield Frame(source, name, pixels, clip, index, timestamp, progress=min(timestamp / length, 1))
-    if clip is None:
+    import av
+
+    # A raw stream has no timestamps, and FFmpeg calls it 25 frames a second.
+    raw = container.format.name in ("h264", "hevc")
+    rate = (raw and stream.codec_context.framerate) or stream.average_rate or stream.guessed_rate or _USUAL_RATE
+    # Nor has a webcam's stream of JPEGs, whose frames come when they come.
+    by_clock = "://" in source and container.format.name in ("mpjpeg", "mjpeg", "jpeg_pipe")
+    clip, began = Clip(rate, Fraction(1, 1000) if by_clock else stream.time_base), time.monotonic()
+    step, length = max(round(1 / (rate * clip.time_base)), 1), _stated_length(stream)
+    index, damaged, start, timestamp = 0, 0, None, -step
+    for packet in container.demux(stream):
+        try:
+            pictures = packet.decode()
+        except av.InvalidDataError:
+            damaged += 1
+            continue
+        for picture in pictures:
+            stated = round((time.monotonic() - began) * 1000) if by_clock else None if raw else picture.pts
+            # Timestamps start anew where recordings were joined.
+            if stated is not None and (start is None or stated - start <= timestamp):
+                start = stated - timestamp - step
+            timestamp = timestamp + step if stated is None else stated - start
+            progress = min(timestamp * clip.time_base / length, 1)
+            yield Frame(source, name, _upright(picture, stream), clip, index, timestamp, progress=float(progress))
+            index += 1
+    if not index:
         raise MmxError("it holds no pictures")
-    if stream.frames > index + 1 and _SLACK_SECONDS < (length - timestamp - step) * stream.time_base < math.inf:
-        raise MmxError(f"it is cut off, and should have {stream.frames:,} frames")
+    if stream.frames != index and _SLACK_SECONDS < length - (timestamp + step) * clip.time_base < math.inf:
+        raise MmxError(f"it is cut off, and should last {length:.1f} s")
+    # A stream that is joined midway always starts with packets that can't be decoded.
+    if damaged and "://" not in source:
+        raise MmxError(f"it is damaged in {count(damaged, 'place')}")
+
+
+def _stated_length(stream: Any) -> float:
+    """In seconds. Matroska has it in a tag."""
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
+        return (
+            int(tag[1]) * 3600 + int(tag[2]) * 60 + float(tag[3]) - (stream.start_time or 0) * stream.time_base
+        ) or math.inf
+    return float(stream.duration * stream.time_base) if stream.duration and stream.frames else math.inf
+
+
+def _upright(picture: Any, stream: Any) -> np.ndarray:
+    """With square pixels too, which DV and some cameras don't store."""
+    pixels = picture.to_ndarray(format="rgb24", width=round(picture.width * (stream.sample_aspect_ratio or 1)))
+    return np.ascontiguousarray(np.rot90(pixels, round(picture.rotation / 90)))
 
 
 def camera_frames(number: int) -> Iterator[Frame]:
@@ -97,7 +130,6 @@ class VideoWriter:
         self.stream.width, self.stream.height = (side + side % 2 for side in size)
         self.stream.pix_fmt = "yuv420p"
         self.stream.time_base = self.stream.codec_context.time_base = clip.time_base
-        self.stream.codec_context.sample_aspect_ratio = clip.aspect
 
     def write(self, pixels: np.ndarray, timestamp: int) -> None:
         import av

@@ -11,6 +11,7 @@ from mmx.postprocess import Boxes, chosen_labels
 RULES = ("grouped", "published")
 # Neighbouring stripes lie beside each other for this share of the shorter, which is this share of the longer.
 _LEAST_BESIDE, _LEAST_LENGTH = 0.8, 0.5
+_ONE_SIZE, _LEAST_ASKEW = 0.7, 0.5
 _LEAST_OVERLAP = 0.2
 # A group with this share of its area inside a larger one is a part of it.
 _INSIDE = 0.6
@@ -23,7 +24,7 @@ class CrosswalkMerge:
     that lie beside each other, at most `gap` times their thickness apart. Boxes of other `classes` pass through.
     """
 
-    def __init__(self, rule: str = "grouped", gap: float = 0.75, classes: Sequence[str] | None = None) -> None:
+    def __init__(self, rule: str = "grouped", gap: float = 1.25, classes: Sequence[str] | None = None) -> None:
         if rule not in RULES:
             raise MmxError(f"crosswalk_merge has no rule {rule!r}. Choose from: {', '.join(RULES)}.")
         self.rule, self.gap, self.classes = rule, float(gap), [classes] if isinstance(classes, str) else classes
@@ -40,6 +41,8 @@ class CrosswalkMerge:
         shared, own = shared_sides(table, table), sides(table)
         shorter, longer = np.minimum(own[:, None], own), np.maximum(own[:, None], own)
         beside = (shared >= _LEAST_BESIDE * shorter) & (shorter >= _LEAST_LENGTH * longer)
+        # Stripes of nearly one size may lie askew.
+        beside |= (shorter >= _ONE_SIZE * longer).all(axis=2, keepdims=True) & (shared >= _LEAST_ASKEW * shorter)
         # Stripes follow each other across their length. Past their ends, they have to overlap.
         across = longer <= longer[..., ::-1]
         near = np.where(across, -shared <= self.gap * (shorter + longer) / 2, shared >= _LEAST_OVERLAP * shorter)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mmx.errors import require
 from mmx.machine import usable_cores
-from mmx_deploy.graphs import after_the_layers
+from mmx_deploy.graphs import after_the_layers, fragile
 
 REQUIREMENTS = ["onnxruntime>=1.18"]
 _LAYERS = ("Conv", "Gemm")
@@ -20,18 +20,18 @@ def check_installed(int8: bool) -> None:
     require("Exporting to ONNX", "onnx", "onnxruntime")
 
 
-def write(network: Any, path: Path, card: str, calibration: Iterable[np.ndarray] | None) -> None:
+def write(network: Any, path: Path, card: str, calibration: Iterable[np.ndarray] | None, careful: bool) -> None:
     import onnx
 
     network.write_onnx(path)
     if calibration is not None:
-        _quantise(path, calibration)
+        _quantise(path, calibration, careful)
     model = onnx.load(path)
     onnx.helper.set_model_props(model, {"mmx": card})
     onnx.save(model, path)
 
 
-def _quantise(path: Path, calibration: Iterable[np.ndarray]) -> None:
+def _quantise(path: Path, calibration: Iterable[np.ndarray], careful: bool) -> None:
     import onnx
     from onnxruntime import quantization
 
@@ -44,6 +44,9 @@ def _quantise(path: Path, calibration: Iterable[np.ndarray]) -> None:
     nodes = onnx.load(path).graph.node
     makers = {output: node.name for node in nodes for output in node.output}
     inputs = {node.name: [makers[name] for name in node.input if name in makers] for node in nodes}
+    layers = [node.name for node in nodes if node.op_type in _LAYERS]
+    thin = [node.name for node in nodes if any(item.name == "group" and item.i > 1 for item in node.attribute)]
+    spared = fragile(inputs, layers, thin) if careful else after_the_layers(inputs, layers)
     # It advises a preprocessing step on the root logger, which tracing has already done.
     logging.disable(logging.WARNING)
     try:
@@ -52,7 +55,7 @@ def _quantise(path: Path, calibration: Iterable[np.ndarray]) -> None:
             path,
             Reader(),
             op_types_to_quantize=[*_LAYERS, "Relu", "Clip"],
-            nodes_to_exclude=sorted(after_the_layers(inputs, (node.name for node in nodes if node.op_type in _LAYERS))),
+            nodes_to_exclude=sorted(spared),
             per_channel=True,
             # Seven bits, since x86 processors without VNNI overflow on eight.
             reduce_range=True,

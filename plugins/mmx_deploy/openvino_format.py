@@ -14,7 +14,7 @@ import numpy as np
 
 from mmx.errors import require
 from mmx.machine import usable_cores
-from mmx_deploy.graphs import after_the_layers
+from mmx_deploy.graphs import after_the_layers, fragile
 
 REQUIREMENTS = ["openvino>=2025.0"]
 # A network compiled for one input size runs faster, but compiling takes as long as many images do.
@@ -34,24 +34,28 @@ def check_installed(int8: bool) -> None:
     require("Exporting to OpenVINO", "onnx", "openvino", *["nncf"] * int8)
 
 
-def write(network: Any, path: Path, card: str, calibration: Iterable[np.ndarray] | None) -> None:
+def write(network: Any, path: Path, card: str, calibration: Iterable[np.ndarray] | None, careful: bool) -> None:
     openvino = _openvino()
     with tempfile.TemporaryDirectory() as scratch:
         network.write_onnx(Path(scratch, "model.onnx"))
         model = openvino.Core().read_model(Path(scratch, "model.onnx"))
     if calibration is not None:
-        model = _quantised(model, calibration)
+        model = _quantised(model, calibration, careful)
     model.set_rt_info(card, "mmx")
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
-def _quantised(model: Any, calibration: Any) -> Any:
+def _quantised(model: Any, calibration: Any, careful: bool) -> Any:
+    # On import it has torch look for a CUDA compiler, and warn of what it finds.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     import nncf
 
-    nodes = model.get_ops()
+    nodes = model.get_ordered_ops()
     inputs = {node.friendly_name: [each.get_node().friendly_name for each in node.input_values()] for node in nodes}
-    layers = {node.friendly_name for node in nodes if node.get_type_name() in _LAYERS}
-    decoding = nncf.IgnoredScope(names=sorted(after_the_layers(inputs, layers) - layers), validate=False)
+    layers = [node.friendly_name for node in nodes if node.get_type_name() in _LAYERS]
+    thin = [node.friendly_name for node in nodes if node.get_type_name() in ("GroupConvolution", "MatMul")]
+    # Here a layer's output stays in floating point unless the next one needs it in 8 bits.
+    spared = fragile(inputs, layers, thin) if careful else after_the_layers(inputs, layers) - set(layers)
     nncf.set_log_level(logging.ERROR)
     # Its progress bars go to stdout.
     with contextlib.redirect_stdout(io.StringIO()):
@@ -60,7 +64,7 @@ def _quantised(model: Any, calibration: Any) -> Any:
             nncf.Dataset(calibration),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(calibration),
-            ignored_scope=decoding,
+            ignored_scope=nncf.IgnoredScope(names=sorted(spared), validate=False),
         )
 
 

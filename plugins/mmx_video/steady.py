@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mmx.errors import MmxError
-from mmx.geometry import pairwise_iou
+from mmx.geometry import pairwise_iou, sides
 from mmx.postprocess import Boxes
 
 
@@ -15,6 +15,7 @@ class _Track:
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(6))
     seen: int = 1
     missed: int = 0
+    from_the_start: bool = False
 
 
 class Steady:
@@ -39,7 +40,11 @@ class Steady:
         for track in self.tracks:
             track.row, track.missed = track.row + track.velocity, track.missed + 1
         expected = boxes.with_rows([track.row for track in self.tracks])
-        overlap = pairwise_iou(expected.corners, boxes.corners) * (expected.labels[:, None] == boxes.labels)
+        # A new box's speed is not known yet, so it is looked for further away.
+        new_track = np.array([track.seen < 2 for track in self.tracks], bool)[:, None]
+        far = pairwise_iou(_enlarged(expected.corners), _enlarged(boxes.corners))
+        overlap = np.where(new_track, far, pairwise_iou(expected.corners, boxes.corners))
+        overlap *= expected.labels[:, None] == boxes.labels
         new = set(range(len(boxes.table)))
         for old, found in sorted(np.argwhere(overlap >= self.iou).tolist(), key=lambda pair: -overlap[tuple(pair)]):
             if self.tracks[old].missed and found in new:
@@ -47,19 +52,24 @@ class Steady:
                 self._update(self.tracks[old], boxes.table[found])
         self.tracks = [track for track in self.tracks if track.missed <= (self.hold if self._shows(track) else 0)]
         # Nothing came before the first frame to confirm its boxes.
-        seen = self.confirm if boxes.frame == 0 else 1
-        self.tracks += [_Track(boxes.table[found].copy(), seen=seen) for found in sorted(new)]
+        self.tracks += [_Track(boxes.table[found].copy(), from_the_start=boxes.frame == 0) for found in sorted(new)]
 
         shown = boxes.with_rows([track.row for track in self.tracks if self._shows(track)])
         shown.corners[:] = shown.corners.clip(0, boxes.size * 2 if boxes.size else None)
         return shown
 
     def _shows(self, track: _Track) -> bool:
-        return track.seen >= self.confirm
+        return track.from_the_start or track.seen >= self.confirm
 
     def _update(self, track: _Track, row: np.ndarray) -> None:
-        error = row - track.row
-        track.row = track.row + self.alpha * error
-        # Benedict and Bordner's gain, which balances noise against lag.
-        track.velocity[:4] += self.alpha**2 / (2 - self.alpha) * error[:4] / track.missed
-        track.seen, track.missed = track.seen + 1, 0
+        error, seen = row - track.row, track.seen + 1
+        # At first, the gains of a straight line fitted to all sightings. Then Benedict and Bordner's steady ones.
+        alpha = max(self.alpha, 2 * (2 * seen - 1) / (seen * (seen + 1)))
+        beta = max(self.alpha**2 / (2 - self.alpha), 6 / (seen * (seen + 1)))
+        track.row = track.row + alpha * error
+        track.velocity[:4] += beta * error[:4] / track.missed
+        track.seen, track.missed = seen, 0
+
+
+def _enlarged(corners: np.ndarray) -> np.ndarray:
+    return corners + np.hstack([-sides(corners), sides(corners)])

@@ -86,3 +86,14 @@ def test_mistakes_are_found_before_training(detector, few_shapes, tmp_path):
     for step, hint in (("type='crosswalk'", "crosswalk_merge"), ("type='steady', holds=1", "'hold'")):
         config = write(tmp_path / "mine.py", f"{detector.read_text()}\npostprocess = [dict({step})]")
         assert hint in mistake("train", config, "--data", few_shapes)
+
+
+@pytest.mark.parametrize("askew", [0, 60])
+def test_single_stripes_as_far_apart_as_they_are_thick(askew):
+    stripes = [[askew * row, 40 * row, 200 + askew * row, 40 * row + 20, 0.5, 0] for row in range(6)]
+    assert merged(stripes) == [[0, 0, 200 + 5 * askew, 220, 0.5, 0]]
+
+
+def test_steady_follows_a_small_fast_box():
+    true = np.array([[15 * frame, 100, 15 * frame + 20, 120, 0.8, 0] for frame in range(30)])
+    np.testing.assert_allclose(np.concatenate(steadied(true[:, None])), true, atol=1e-6)

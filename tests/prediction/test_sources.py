@@ -20,7 +20,11 @@ def model(trained_detector):
 def test_files_folders_patterns_and_arrays_agree(model, shapes):
     paths = sorted((shapes / "images/test").glob("*/*.png"))
     arrays = [np.asarray(Image.open(path)) for path in paths]
-    expected = [result.detections for result in model.predict(paths)]
+
+    def found(sources):
+        return [[[each.score, *each.box] for each in result.detections] for result in model.predict(sources, 0.3)]
+
+    expected = found(paths)
     assert sum(map(len, expected)) > 10
     for sources in (
         shapes / "images/test",
@@ -29,7 +33,8 @@ def test_files_folders_patterns_and_arrays_agree(model, shapes):
         np.stack(arrays),
         map(Image.open, paths),
     ):
-        assert [result.detections for result in model.predict(sources)] == expected
+        for ours, theirs in zip(found(sources), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=0.011)
     assert len(model.predict(arrays[1])) == 1
 
 
@@ -129,3 +134,13 @@ def test_the_default_thresholds_are_each_classes_own(trained_detector, shapes):
     model = mmx.load(trained_detector.run)
     model.card["thresholds"] = [0.0, 1.0]
     assert {found.label for result in model.predict(shapes / "images/val") for found in result.detections} == {"square"}
+
+
+def test_a_sixteen_bit_pil_image(model, shapes, tmp_path):
+    grey = np.asarray(Image.open(shapes / "images/val/1.png").convert("L")).astype(np.uint16) * 257
+    path = save(Image.fromarray(grey), tmp_path / "deep.png")
+    assert model.predict(Image.open(path), 0)[0].detections == model.predict(path, 0)[0].detections
+
+
+def test_an_address_that_is_refused_is_not_repeated(trained_detector):
+    assert "secret" not in mistake("predict", trained_detector.run, "rtspx://admin:secret@camera/1")

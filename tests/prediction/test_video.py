@@ -1,5 +1,6 @@
 import functools
 import http.server
+import itertools
 import json
 import threading
 import time
@@ -74,7 +75,7 @@ def test_a_damaged_or_cut_off_video_is_reported(trained_detector, picture, tmp_p
     write(tmp_path / "empty.mp4", "")
     result = cli("predict", trained_detector.run, tmp_path, "--json")
     printed = json.loads(result.stdout)
-    assert result.exit_code == 1 and len(printed["failed"]) == 2 and "can't be read past frame" in result.stderr
+    assert result.exit_code == 1 and len(printed["failed"]) == 2 and "of its frames can be read" in result.stderr
     assert sum(item["source"] == str(whole) for item in printed["results"]) == 200
 
 
@@ -131,3 +132,35 @@ def test_stages_hold_only_a_few_items():
 def test_an_error_in_a_stage_reaches_the_reader():
     with pytest.raises(ZeroDivisionError):
         list(ahead(map_streaming(lambda number: 1 / number, [1, 0], workers=2), 3))
+
+
+def test_a_cut_off_matroska_file_and_damage_in_the_middle(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    whole = write_video(tmp_path / "whole.mkv", noise, range(0, 90 * 1001, 1001)).read_bytes()
+    assert [frame.error for frame in video_frames(str(tmp_path / "whole.mkv"), "", "")] == [None] * 90
+    *_, last = video_frames(str(write(tmp_path / "cut.mkv", whole[:-1500])), "", "")
+    assert "cut off" in last.error
+
+    path = write_video(tmp_path / "whole.mp4", noise, range(0, 90 * 1001, 1001))
+    with av.open(str(path)) as container:
+        place = [packet.pos for packet in container.demux()][20]
+    content = path.read_bytes()
+    *frames, last = video_frames(str(write(path, content[:place] + b"\xff" * 8 + content[place + 8 :])), "", "")
+    assert len(frames) > 80 and "damaged in 1 place" in last.error
+
+
+def test_joined_recordings_keep_their_pace(picture, tmp_path):
+    part = write_video(tmp_path / "part.ts", picture, range(0, 5005, 1001)).read_bytes()
+    frames = list(video_frames(str(write(tmp_path / "joined.ts", part * 2)), "", ""))
+    assert [frame.timestamp * frame.clip.time_base for frame in frames] == [index / RATE for index in range(10)]
+
+
+def test_an_iterator_that_refills_one_buffer_and_never_ends(model, picture):
+    def frames():
+        buffer = np.empty_like(picture)
+        for index in itertools.count():
+            buffer[:] = picture * (index % 2)
+            yield buffer
+
+    results = itertools.islice(model.stream(frames(), 0.3), 4)
+    assert [len(result.detections) for result in results] == [0, 2, 0, 2]
