@@ -1,11 +1,9 @@
 """What the benchmarks share: naming the processor, and running a command with its time and memory measured."""
 
-import os
 import platform
 import re
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,17 +24,24 @@ class Measured:
     megabytes: float
 
 
+# A process's peak memory counts what its parent held when it started, so a small process stands between.
+_WATCHER = """
+import os, subprocess, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
+print(f"\\n{os.waitstatus_to_exitcode(status)} {time.perf_counter() - started} {usage.ru_maxrss}", end="")
+"""
+
+
 def measure(*arguments: object, python: object = sys.executable) -> Measured:
     """Run Python with these arguments in a process of its own."""
-    started = time.perf_counter()
-    with subprocess.Popen(list(map(str, (python, *arguments))), stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1) or not output:
-        raise SystemExit(f"Failed: python {' '.join(map(str, arguments))}")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Measured(output, time.perf_counter() - started, megabytes)
+    command = list(map(str, (python, *arguments)))
+    printed = subprocess.run([sys.executable, "-S", "-c", _WATCHER, *command], stdout=subprocess.PIPE, text=True).stdout
+    output, _, figures = printed.rpartition("\n")
+    status, seconds, memory = map(float, figures.split())
+    if status not in (0, 1) or not output:
+        raise SystemExit(f"Failed: {' '.join(command)}")
+    return Measured(output, seconds, memory / (2**20 if sys.platform == "darwin" else 2**10))
 
 
 def mmx(*arguments: object) -> Measured:

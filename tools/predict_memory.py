@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from machine import measure, mmx, processor
+from machine import mmx, processor
 from PIL import Image
 
 from mmx.data import Source
@@ -18,16 +18,13 @@ from mmx.prediction.records import Clip
 from mmx.prediction.video import VideoWriter
 
 FRAME, SCENE_SIDE = (320, 180), 10_000
-# In a process of its own: a command's peak memory counts what its parent held when it started.
-MAKE_SCENE = f"""
-import itertools, sys
-from PIL import Image
-scene, photos = Image.new("RGB", ({SCENE_SIDE}, {SCENE_SIDE})), itertools.cycle(sys.argv[2:])
-for corner in itertools.product(range(0, {SCENE_SIDE}, 500), repeat=2):
-    scene.paste(Image.open(next(photos)).resize((500, 500)), corner)
-scene.save(sys.argv[1])
-print("done")
-"""
+
+
+def write_scene(path: Path, photos: list[str]) -> None:
+    scene, corners = Image.new("RGB", (SCENE_SIDE, SCENE_SIDE)), itertools.product(range(0, SCENE_SIDE, 500), repeat=2)
+    for corner, photo in zip(corners, itertools.cycle(photos)):
+        scene.paste(Image.open(photo).resize((500, 500)), corner)
+    scene.save(path)
 
 
 @click.command(help=__doc__)
@@ -45,7 +42,7 @@ def main(model: str, photos: Path, tile: int, counts: str) -> None:
             run = mmx("predict", model, folder / name, "--out", folder / f"{name}-out", "--format", "jsonl", *options)
             print(f"{name}: {run.seconds:.1f} s, {run.megabytes:.0f} MB", flush=True)
 
-        measure("-c", MAKE_SCENE, folder / "scene.jpg", *paths)
+        write_scene(folder / "scene.jpg", paths)
         report("scene.jpg", "--tile", tile, "--draw")
         frames = [np.asarray(Image.open(path).convert("RGB").resize(FRAME)) for path in paths]
         for index, pixels in enumerate(frames):

@@ -38,7 +38,8 @@ def write(network: Any, path: Path, card: str, calibration: Iterable[np.ndarray]
     openvino = _openvino()
     with tempfile.TemporaryDirectory() as scratch:
         network.write_onnx(Path(scratch, "model.onnx"))
-        model = openvino.Core().read_model(Path(scratch, "model.onnx"))
+        # Unlike reading it, this joins each SiLU into one operation, which then runs inside its convolution.
+        model = openvino.convert_model(Path(scratch, "model.onnx"), share_weights=False)
     if calibration is not None:
         model = _quantised(model, calibration, careful)
     model.set_rt_info(card, "mmx")
