@@ -57,7 +57,7 @@ def _decoded(container: Any, stream: Any, source: str, name: str) -> Iterator[Fr
     by_clock = "://" in source and container.format.name in ("mpjpeg", "mjpeg", "jpeg_pipe")
     clip, began = Clip(rate, Fraction(1, 1000) if by_clock else stream.time_base), time.monotonic()
     step, length = max(round(1 / (rate * clip.time_base)), 1), _stated_length(stream)
-    index, damaged, start, timestamp = 0, 0, None, -step
+    index, damaged, start, timestamp = 0, 0, 0, -step
     for packet in container.demux(stream):
         try:
             pictures = packet.decode()
@@ -67,7 +67,7 @@ def _decoded(container: Any, stream: Any, source: str, name: str) -> Iterator[Fr
         for picture in pictures:
             stated = round((time.monotonic() - began) * 1000) if by_clock else None if raw else picture.pts
             # Timestamps start anew where recordings were joined.
-            if stated is not None and (start is None or stated - start <= timestamp):
+            if stated is not None and (not index or stated - start <= timestamp):
                 start = stated - timestamp - step
             timestamp = timestamp + step if stated is None else stated - start
             progress = min(timestamp * clip.time_base / length, 1)
