@@ -17,7 +17,7 @@ test: $(READY)
 	$(BIN)/pytest
 
 test-install: $(READY)
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m 'install or slow'
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -72,6 +72,7 @@ def test_int8_is_smaller_and_still_detects(format, exported, trained_detector, t
     assert sizes[0] < sizes[1] / 2 and result.export.metrics["map50"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS, ids=lambda name: name.removeprefix("mmdet::").partition("/")[0])
 def test_every_kind_of_detector_exports(name, few_shapes):
     """`export` itself compares the outputs, on a wide and a tall input too. Here, so is the way to the final boxes."""

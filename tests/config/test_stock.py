@@ -42,6 +42,7 @@ def short(name):
     return name.removeprefix("mmdet::").partition("/")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STOCK + OTHERS, ids=short)
 def test_trains_and_predicts(name, few_shapes):
     # Thousands of queries or proposals would take most of the time.
