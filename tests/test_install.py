@@ -90,8 +90,8 @@ def test_a_deployment_machine_predicts_with_the_merge(format, wheel, trained_det
     pip = sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python"
     run(*pip, "install", "-r", exported.requirements)
     run(*pip, "install", "--no-deps", wheel)
-    installed = {item["name"].lower() for item in json.loads(run(*pip, "list", "--format", "json"))}
-    assert "opencv-python-headless" in installed and not {"torch", "mmengine", "opencv-python"} & installed
+    installed = {path.name.split("-")[0].lower() for path in tmp_path.glob("env/lib/*/site-packages/*.dist-info")}
+    assert "opencv_python_headless" in installed and not {"torch", "mmengine", "opencv_python"} & installed
 
     command = tmp_path / "env/bin/mmx", "predict", exported.path.parent, shapes / "images/val", "--conf", 0.002
     results = json.loads(run(*command, "--json", "--out", tmp_path / "out", "--crops"))["results"]
