@@ -17,8 +17,8 @@ from mmx.config.stored import to_stored
 from mmx.data import Sample, read_image
 from mmx.errors import MmxError
 from mmx.exports import ExportRuntime
-from mmx.files import PathLike, shown, write_text
-from mmx.held_out import calibration_images, choose_held_out
+from mmx.files import PathLike, numbered, replacing, shown, write_text
+from mmx.held_out import calibration_images, choose_held_out, spread
 from mmx.messages import log
 from mmx.model import Model
 from mmx.model_loading import load
@@ -97,7 +97,7 @@ def export(
     path, requirements = _places(source, out, f"{format}-int8" if int8 else format, declaration.suffix)
     held = choose_held_out(source, data, data_format, split=None, keep_leaks=True, validation=True)
     held.dataset.refuse_writing(path, "Give an --out outside it.")
-    samples = _spread(held.samples, MOST_COMPARED)
+    samples = spread(held.samples, MOST_COMPARED)
 
     from mmx.engine.tracing import Network
 
@@ -110,7 +110,7 @@ def export(
     }
     calibration = None
     if int8:
-        chosen = _spread(calibration_images(held), CALIBRATION_IMAGES)
+        chosen = spread(calibration_images(held), CALIBRATION_IMAGES)
         log.info(f"Calibrating on {len(chosen):,} images")
         calibration = _Inputs(source, chosen)
     most_loss = (MOST_INT8_LOSS if int8 else MOST_LOSS) if max_loss is None else max_loss
@@ -134,11 +134,10 @@ def export(
                 f"The export scores {after.score:.2%}, and the model {before.score:.2%}, so it was not written. {fix} "
                 f"--max-loss {np.ceil((before.score - after.score) * 1000) / 1000}."
             )
-        path.parent.mkdir(parents=True, exist_ok=True)
         # The model's own file last: without it, the rest is not taken for an export.
         for file in sorted(made.parent.iterdir(), key=lambda file: file.name == path.name):
-            shutil.copyfile(file, part := path.with_name(f".{file.name}.part"))
-            part.replace(path.with_name(file.name))
+            with replacing(path.with_name(file.name)) as part:
+                shutil.copyfile(file, part)
     write_text(requirements, _requirements(exporter.REQUIREMENTS, declaration, steps))
     return Exported(path, requirements, format, int8, held.split, len(samples), held.dataset.simulated, before, after)
 
@@ -147,8 +146,7 @@ def _places(source: Model, out: PathLike | None, kind: str, suffix: str) -> tupl
     """The model's file and its requirements. Nothing is overwritten, so a second export gets a folder of its own."""
     if out is None:
         name = f"export-{kind}" if source.path.name == "best.pth" else f"{source.path.stem}-{kind}"
-        folders = (source.path.with_name(name if number == 1 else f"{name}-{number}") for number in range(1, 10**6))
-        out = next(folder for folder in folders if not folder.exists())
+        out = next(folder for folder in numbered(source.path.with_name(name)) if not folder.exists())
     place = Path(out).expanduser().absolute()
     if place.suffix == suffix:
         path, requirements = place, place.with_suffix(".requirements.txt")
@@ -159,10 +157,6 @@ def _places(source: Model, out: PathLike | None, kind: str, suffix: str) -> tupl
     if taken := [file for file in (path, path.with_suffix(".bin"), requirements) if file.exists()]:
         raise MmxError(f"{shown(taken[0])} exists, and mmx never overwrites. Name another --out.")
     return path, requirements
-
-
-def _spread(samples: Sequence[Sample], most: int) -> list[Sample]:
-    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(most, len(samples)), dtype=int)]
 
 
 def _prepared(model: Model, sample: Sample) -> np.ndarray:
@@ -205,8 +199,9 @@ def _measure(model: Model, samples: Sequence[Sample]) -> Measured:
     paths = [sample.path for sample in samples]
     metrics: Mapping[str, float | None]
     if model.task == "detection":
-        rule = model.settings["val_cfg"].get("metric", "coco")
-        metrics = score_boxes(samples, model.detections(paths), model.classes, rule, model.thresholds())[0].metrics
+        metrics = score_boxes(samples, model.detections(paths), model.classes, model.rule, model.thresholds())[
+            0
+        ].metrics
     else:
         metrics = score_labels(samples, model.probabilities(paths).argmax(axis=1), model.classes)[0].metrics
     started = perf_counter()

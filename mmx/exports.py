@@ -30,6 +30,7 @@ def find_export(model: PathLike | None) -> Path | None:
 
 class ExportRuntime:
     runs_side_by_side = True
+    parameters = None
 
     def __init__(self, path: Path) -> None:
         exporter = resolve(next(item for item in declared(Exporter).values() if item.suffix == path.suffix))

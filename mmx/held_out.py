@@ -1,7 +1,9 @@
 """Chooses the images that a trained model is scored on: a split, in the model's classes, less what it has seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from mmx.errors import MmxError, did_you_mean
 from mmx.files import PathLike, shown
 from mmx.messages import count, some
 from mmx.model import Model
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,11 @@ def choose_held_out(
         remarks.append("The model was trained on simulated data.")
     selecting = len(partition_copies(samples, model.card["digests"]["val"], twins)[1])
     return HeldOut(dataset, split, samples, model.card["data"]["remarks"] + remarks, len(seen), selecting)
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most so many, at even steps from the first to the last."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int)]
 
 
 def calibration_images(held: HeldOut) -> list[Sample]:

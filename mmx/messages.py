@@ -37,6 +37,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
+def title_of(key: str) -> str:
+    """A metric's name as people write it."""
+    return key.replace("_", " ").replace("ap", "AP").replace("f1", "F1").replace("iou", "IoU")
+
+
 def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"

@@ -16,7 +16,7 @@ from mmx.messages import log, progress
 from mmx.metrics.boxes import USUAL_THRESHOLD, Detections, fixed_thresholds
 from mmx.postprocess import Boxes, build_chain, choose_steps
 from mmx.prediction.records import Frame, Prediction
-from mmx.prediction.running import Request, answers, predictions
+from mmx.prediction.running import Answer, Request, answers, predictions
 from mmx.prediction.sources import find_inputs
 from mmx.preprocess import Preprocess
 from mmx.runs import Run
@@ -25,6 +25,10 @@ from mmx.runs import Run
 class Runtime(Protocol):
     # Whether several threads may call it at once, each to use one core.
     runs_side_by_side: bool
+
+    @property
+    def parameters(self) -> int | None:
+        """How many weights the network has, where that is known."""
 
     def __call__(self, images: Sequence[np.ndarray], least_score: float, side_by_side: bool) -> Sequence[np.ndarray]:
         """For each preprocessed image (H, W, C), its class probabilities or its table of boxes in input pixels.
@@ -64,7 +68,12 @@ class Model:
 
     @property
     def name(self) -> str:
-        return self.run.folder.name if self.run else self.path.stem
+        return self.run.name if self.run else self.path.stem
+
+    @property
+    def rule(self) -> str:
+        """The rule for average precision that a detector's validation used."""
+        return self.settings["val_cfg"].get("metric", "coco")
 
     def thresholds(self, conf: float | None = None) -> np.ndarray | None:
         """`conf` for each of a detector's classes, or else the best ones on validation data, if the file has them."""
@@ -78,6 +87,11 @@ class Model:
         if given and self.task != "detection":
             raise MmxError(f"--{given[0]} is for detectors, and {shown(self.path)} is a classifier.")
 
+    def refuse_for_detector(self, **options: Any) -> None:
+        given = [name for name, value in options.items() if value is not None]
+        if given and self.task == "detection":
+            raise MmxError(f"--{given[0]} is for classifiers, and {shown(self.path)} is a detector.")
+
     def request(
         self,
         conf: float | None = None,
@@ -85,22 +99,24 @@ class Model:
         top: int | None = None,
         tile: int | None = None,
         overlap: float = 0.2,
+        explain: bool = False,
     ) -> Request:
         thresholds, steps = self.thresholds(conf), choose_steps(self.settings.get("postprocess"), postprocess)
         self.refuse_for_classifier(tile=tile, postprocess=steps or None)
-        if self.task == "detection" and top is not None:
-            raise MmxError(f"--top is for classifiers, and {shown(self.path)} is a detector.")
+        self.refuse_for_detector(top=top, explain=explain or None)
+        if explain and not hasattr(self.runtime, "explain"):
+            raise MmxError(f"--explain needs gradients, and {shown(self.path)} is an export. Name its run.")
         if self.task == "detection" and thresholds is None:
             thresholds = np.full(len(self.classes), USUAL_THRESHOLD)
         # Tried now, so that a mistake in a step shows before any work.
         build_chain(steps)(Boxes(np.empty((0, 6)), self.classes))
-        return Request(thresholds, steps, top, tile, overlap)
+        return Request(thresholds, steps, top, tile, overlap, explain)
 
     def stream(self, sources: Any, conf: float | None = None, **options: Any) -> Generator[Prediction, None, None]:
         """A result for each image and frame, as it comes. One that can't be read has an `error`, and is warned of.
 
         A source is a file, a folder, a pattern, a URL, a camera's number, an RGB array or a PIL image. `conf`,
-        `postprocess`, `top`, `tile` and `overlap` are as the options of `mmx predict`.
+        `postprocess`, `top`, `tile`, `overlap` and `explain` are as the options of `mmx predict`.
         """
         request, inputs = self.request(conf, **options), find_inputs(sources)
         with closing(predictions(self, inputs.frames(), inputs.many, request)) as found:
@@ -118,17 +134,19 @@ class Model:
 
     def probabilities(self, paths: Sequence[PathLike]) -> np.ndarray:
         """A classifier's (images, classes), from image files."""
-        return np.reshape(list(self._outputs(paths)), (len(paths), len(self.classes)))
+        return np.reshape([answer.output for answer in self.answers(paths)], (len(paths), len(self.classes)))
 
     def detections(self, paths: Sequence[PathLike]) -> Detections:
         """All of a detector's raw boxes, however unsure, from image files."""
-        return Detections.of(list(self._outputs(paths)))
+        return Detections.of([answer.output for answer in self.answers(paths)])
 
-    def _outputs(self, paths: Sequence[PathLike]) -> Iterator[np.ndarray]:
+    def answers(self, paths: Sequence[PathLike], explain: bool = False) -> Iterator[Answer]:
+        """The network's raw answer for each image file. It raises for one that can't be read."""
         frames = (Frame(os.fspath(path), "") for path in paths)
-        with progress("Predicting") as advance, closing(answers(self, frames, many=len(paths) > 1)) as found:
-            for done, (frame, output, _) in enumerate(found):
-                if frame.error:
-                    raise MmxError(frame.error)
-                yield output
+        found = answers(self, frames, many=len(paths) > 1, explain=explain)
+        with progress("Explaining" if explain else "Predicting") as advance, closing(found):
+            for done, answer in enumerate(found):
+                if answer.frame.error:
+                    raise MmxError(answer.frame.error)
+                yield answer
                 advance(done / len(paths), "")

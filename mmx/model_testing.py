@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mmx.explaining import centre_shares, heat_maps, surest_first
 from mmx.files import PathLike
 from mmx.held_out import choose_held_out
 from mmx.metrics.detection import check_metric
@@ -25,6 +26,7 @@ def test(
     postprocess: str | None = None,
     show: bool = False,
     show_dir: PathLike | None = None,
+    explain: bool = False,
     device: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Result:
@@ -33,12 +35,15 @@ def test(
     Copies of training images are left out, unless `keep_leaks` is set or the training split is asked for.
     `show` writes the report with drawn images; `show_dir` draws every image into that folder. A detector is scored
     by the `metric` and at the thresholds of its validation, unless `metric` or `conf` is given. Its boxes are raw,
-    unless `postprocess` names post-processors.
+    unless `postprocess` names post-processors. `explain` writes the report with a classifier's heat maps.
     """
     loaded = load(model, config=config, device=device, postprocess=postprocess, cfg_options=cfg_options)
-    thresholds, request = loaded.thresholds(conf), loaded.request(conf) if postprocess else None
+    thresholds, request = (
+        loaded.thresholds(conf),
+        loaded.request(conf, explain=explain) if postprocess or explain else None,
+    )
     loaded.refuse_for_classifier(metric=metric)
-    rule = metric or loaded.settings["val_cfg"].get("metric", "coco")
+    rule = metric or loaded.rule
     check_metric(rule)
     data = loaded.settings["data"]["path"] if data is None and "data.path" in (cfg_options or {}) else data
     held = choose_held_out(loaded, data, data_format, split, keep_leaks)
@@ -71,7 +76,7 @@ def test(
         run=loaded.run.folder if loaded.run else None,
         checkpoint=loaded.path.absolute(),
     )
-    if show or show_dir:
+    if show or show_dir or explain:
         from mmx.report.classifier_page import write_classifier_report
         from mmx.report.detector_page import write_detector_report
         from mmx.report.writing import place_report
@@ -82,5 +87,8 @@ def test(
         if loaded.task == "detection":
             write_detector_report(result, loaded, samples, bool(show_dir))
         else:
-            write_classifier_report(result, loaded, samples, probabilities, bool(show_dir))
+            answers = surest_first(samples, probabilities, loaded.classes)
+            heat = heat_maps(loaded, answers, every=bool(show_dir)) if explain else {}
+            result.centre_shares = centre_shares(answers, heat, loaded.classes) if explain else []
+            write_classifier_report(result, loaded, answers, heat, bool(show_dir))
     return result

@@ -15,7 +15,7 @@ from mmx.model_loading import load
 from mmx.prediction.folder import OutputFolder, Stems, claim_folder
 from mmx.prediction.formats import TEXT_FORMATS, Table, TextFormat
 from mmx.prediction.records import Prediction
-from mmx.prediction.running import predictions
+from mmx.prediction.running import Request, predictions
 from mmx.prediction.sources import find_inputs
 from mmx.streaming import ahead
 
@@ -52,7 +52,8 @@ def predict(
 ) -> Predicted:
     """Write results into the folder `out`, or else to stdout. `options` are those of `Model.predict`.
 
-    With `out` and no `format`, the images are drawn too. `as_json` prints JSON, wherever else the results go.
+    With `explain`, or with `out` and no `format`, the images are drawn too. `as_json` prints JSON, wherever else the
+    results go.
     """
     if format is not None and format not in FORMATS:
         raise MmxError(f"There is no format '{format}'.{did_you_mean(format, FORMATS)}")
@@ -66,7 +67,7 @@ def predict(
     request, inputs = loaded.request(**options), find_inputs(sources)
     if loaded.task != "detection" and (crops or format in ("yolo", "coco")):
         raise MmxError(f"{'--crops' if crops else f'--format {format}'} is for detectors, and this is a classifier.")
-    draw = out is not None and format is None if draw is None else draw
+    draw = (request.explain or (out is not None and format is None)) if draw is None else draw
 
     summary = Predicted()
     with ExitStack() as stack:
@@ -82,10 +83,10 @@ def predict(
                 kind = TEXT_FORMATS[format or "json"]
                 summary.results = path / f"results{kind.suffix}"
                 file = summary.results.open("x", encoding="utf-8", errors="backslashreplace", newline="")
-                texts.append(_text_format(kind, stack.enter_context(file), loaded))
+                texts.append(_text_format(kind, stack.enter_context(file), loaded, request))
         if printing := as_json or not summary.results:
             kind = TEXT_FORMATS["json"] if as_json else TEXT_FORMATS.get(format or "", Table)
-            texts.append(_text_format(kind, sys.stdout, loaded))
+            texts.append(_text_format(kind, sys.stdout, loaded, request))
         for text in texts:
             stack.callback(text.finish, summary.failed)
 
@@ -116,6 +117,6 @@ def predict(
     return summary
 
 
-def _text_format(kind: type[TextFormat], file: TextIO, model: Model) -> TextFormat:
+def _text_format(kind: type[TextFormat], file: TextIO, model: Model, request: Request) -> TextFormat:
     ids = model.card.get("category_ids") or range(1, len(model.classes) + 1)
-    return kind(file, model.task, dict(zip(model.classes, ids, strict=True)))
+    return kind(file, model.task, dict(zip(model.classes, ids, strict=True)), request.explain)

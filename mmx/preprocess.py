@@ -18,6 +18,7 @@ Size = tuple[int, int]
 
 _CHOICES = {"depth": ("uint8", "float", "peak"), "fit": ("stretch", "cover", "contain"), "order": ("rgb", "bgr")}
 MAX_SIDE = 16384
+_MOST_ZOOM = 16
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Preprocess:
     channels: 1 (grey, or a radar's magnitude), 2 (magnitude and phase) or 3 (RGB).
     depth: "uint8" gives 0 to 255, as photo transforms expect; "float" gives 0 to 1 with the file's full depth;
         "peak" divides each image by its own greatest value.
-    resize, fit: "stretch" makes both sides `resize` long, "cover" the shorter and "contain" the longer.
+    resize, fit: "stretch" makes both sides `resize` long, "cover" the shorter and "contain" the longer. A number
+        with a point is a multiple of `crop`.
     limit: the most that the longer side may then be.
     pad, crop: the central `crop` pixels square, filled with `pad` (0 to 1) where the image is smaller.
     stride: in place of a crop, for detectors: the whole image, padded to multiples of `stride`.
@@ -54,7 +56,9 @@ class Preprocess:
                 raise MmxError(f"preprocess.{key} can't be {value!r}.{did_you_mean(str(value), choices)}")
         if self.channels not in (1, 2, 3):
             raise MmxError(f"preprocess.channels must be 1, 2 or 3, not {self.channels!r}.")
-        for key in ("resize", "limit", "crop", "stride"):
+        if isinstance(self.resize, float) and isinstance(self.crop, int) and 0 < self.resize <= _MOST_ZOOM:
+            object.__setattr__(self, "resize", round(self.resize * self.crop))
+        for key in ("crop", "resize", "limit", "stride"):
             if (value := getattr(self, key)) is not None and not (isinstance(value, int) and 0 < value <= MAX_SIDE):
                 raise MmxError(f"preprocess.{key} must be None or 1 to {MAX_SIDE} pixels, not {value!r}.")
         if self.crop is None and not (self.resize and (self.stride or self.fit == "stretch")):
@@ -127,6 +131,9 @@ def frame(image: np.ndarray, spec: Preprocess, margin: int = 0, original: Size |
     image = _to_depth(_to_channels(image, spec.channels), spec.depth)
     size = image.shape[1], image.shape[0]
     _, resized, canvas = place(original or size, spec, margin)
+    if max(resized) > _MOST_ZOOM * max(canvas):
+        image, resized = _middle(image, resized, 2 * max(canvas))
+        size = image.shape[1], image.shape[0]
     if resized != size:
         method = cv2.INTER_AREA if math.prod(resized) < math.prod(size) else cv2.INTER_LINEAR
         image = np.atleast_3d(cv2.resize(image, resized, interpolation=method))
@@ -153,6 +160,20 @@ def _scale_values(images: np.ndarray, spec: Preprocess) -> np.ndarray:
         values -= np.asarray(spec.mean, np.float32)
         values /= np.asarray(spec.std, np.float32)
     return values
+
+
+def unscale(values: np.ndarray, spec: Preprocess) -> np.ndarray:
+    """From the network's input to RGB values from 0 to 1. `power` stays applied, since the network sees it."""
+    values = values * np.asarray(spec.std, np.float32) + np.asarray(spec.mean, np.float32)
+    return values[..., ::-1] if spec.order == "bgr" else values
+
+
+def _middle(image: np.ndarray, resized: Size, most: int) -> tuple[np.ndarray, Size]:
+    """Of a long thin image, the part that will be about `most` pixels long. Resized whole, it could fill the memory."""
+    sides = np.array(image.shape[1::-1])
+    left, top = cut = ((sides * (1 - most / np.array(resized)) - 1) / 2).clip(0).astype(int)
+    width, height = (resized * (1 - 2 * cut / sides)).round().astype(int).tolist()
+    return image[top : sides[1] - top, left : sides[0] - left], (width, height)
 
 
 def _centred(image: np.ndarray, size: Size, fill: float) -> np.ndarray:

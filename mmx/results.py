@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmx.messages import count, some
-from mmx.metrics.classification import ClassificationScores, wilson_interval
+from mmx.metrics.classification import ClassificationScores, ConfusedPair, most_confused, wilson_interval
 from mmx.metrics.detection import DetectionScores
 
 Scores = ClassificationScores | DetectionScores
@@ -22,6 +22,15 @@ class FolderScore:
     metrics: Mapping[str, float | None]
 
 
+@dataclass(frozen=True)
+class CentreShares:
+    """The mean share of the heat that lies in the input's central quarter, over `right` and over `wrong` answers."""
+
+    name: str
+    right: float | None
+    wrong: float | None
+
+
 @dataclass
 class Result:
     split: str
@@ -35,6 +44,8 @@ class Result:
     by_folder: list[FolderScore] = field(default_factory=list)
     # Images that were not scored because the model was trained on copies of them.
     seen_left_out: int = 0
+    # For all images, and then for each class.
+    centre_shares: list[CentreShares] = field(default_factory=list)
     run: Path | None = None
     checkpoint: Path | None = None
     report: Path | None = None
@@ -47,6 +58,10 @@ class Result:
     @property
     def used_for_selection(self) -> bool:
         return self.selecting_images > 0
+
+    @property
+    def most_confused(self) -> list[ConfusedPair]:
+        return most_confused(self.scores.confusion, [row.name for row in self.scores.per_class])
 
     @property
     def notes(self) -> list[str]:
@@ -81,6 +96,8 @@ class Result:
             "metrics": self.metrics,
             "per_class": [asdict(item) for item in self.scores.per_class],
             "confusion": self.scores.confusion.tolist(),
+            "most_confused": [asdict(pair) for pair in self.most_confused],
+            **({"centre_shares": [asdict(item) for item in self.centre_shares]} if self.centre_shares else {}),
             "by_folder": [asdict(item) for item in self.by_folder],
             "seen_left_out": self.seen_left_out,
             **({"metric": self.scores.metric} if isinstance(self.scores, DetectionScores) else {}),

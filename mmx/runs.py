@@ -1,7 +1,6 @@
 """Run folders: making one, and finding one again."""
 
 import hashlib
-import itertools
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mmx.errors import MmxError
-from mmx.files import PathLike, cache_dir, read_json, shown, write_json
+from mmx.files import PathLike, cache_dir, make_new_folder, read_json, shown, write_json
 from mmx.messages import log
 
 FORMAT_VERSION = 1
@@ -65,6 +64,12 @@ class Run:
         path = self.folder / "metrics.json"
         return read_json(path) if path.exists() else []
 
+    @property
+    def name(self) -> str:
+        """One of several seeds is named with its group."""
+        grouped = self.folder.name.startswith("seed-")
+        return f"{self.folder.parent.name}-{self.folder.name}" if grouped else self.folder.name
+
     def save(self, name: str, value: Any) -> None:
         write_json(self.folder / f"{name}.json", value)
 
@@ -97,16 +102,11 @@ def refuse_used(folder: Path) -> None:
 def create_run(name: str, folder: Path | None, manifest: dict[str, Any]) -> Run:
     """Claim `folder`, or else the first free one of work_dirs/NAME, work_dirs/NAME-2 and so on."""
     if folder is None:
-        for number in itertools.count(1):
-            folder = WORK_DIRS / (name if number == 1 else f"{name}-{number}")
-            with suppress(FileExistsError):
-                folder.mkdir(parents=True)
-                break
+        folder = make_new_folder(WORK_DIRS / name)
     else:
         refuse_used(folder)
         folder.mkdir(parents=True, exist_ok=True)
         _remember(folder)
-    assert folder is not None
     run = Run(folder.absolute())
     # Of two commands that start together, only one creates this file.
     run.log_file.touch(exist_ok=False)
@@ -132,7 +132,11 @@ def list_runs(folder: PathLike | None = None) -> list[Run]:
     if folder is not None and not Path(folder).is_dir():
         raise MmxError(f"The folder '{folder}' doesn't exist.")
     parent = Path(folder or WORK_DIRS)
-    folders = {path.parent for pattern in ("manifest.json", "*/manifest.json") for path in parent.glob(pattern)}
+    folders = {
+        path.parent
+        for pattern in ("manifest.json", "*/manifest.json", "*/seed-*/manifest.json")
+        for path in parent.glob(pattern)
+    }
     if folder is None and _elsewhere_file().exists():
         folders |= {Path(os.fsdecode(line)) for line in _elsewhere_file().read_bytes().splitlines()}
     created = {}
@@ -143,6 +147,12 @@ def list_runs(folder: PathLike | None = None) -> list[Run]:
         except MmxError as error:
             log.warning(str(error))
     return sorted(created, key=created.__getitem__)
+
+
+def seed_runs(folder: Path) -> list[Path]:
+    """The runs that `--seeds` made in a folder."""
+    found = [] if Run(folder).manifest_file.exists() else [path.parent for path in folder.glob("seed-*/manifest.json")]
+    return sorted(found, key=lambda path: (len(path.name), path.name))
 
 
 def find_checkpoint(model: PathLike | None) -> Path:
@@ -162,6 +172,8 @@ def find_checkpoint(model: PathLike | None) -> Path:
     if not path.is_dir():
         return path
     run = Run(path)
+    if seeds := seed_runs(path):
+        raise MmxError(f"{shown(path)} holds a run for each seed. Name one, such as {shown(seeds[0])}.")
     if not run.checkpoint("best").exists():
         cause = "its training hasn't reached a validation" if run.manifest_file.exists() else "it is not a run's folder"
         raise MmxError(f"{shown(path)} has no best.pth: {cause}. `mmx runs` lists the runs.")

@@ -10,26 +10,20 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from mmx.config.checking import check_components
-from mmx.config.defaults import task_of
-from mmx.config.fitting import fit_to_classes, fit_to_crowding, fit_to_request
-from mmx.config.loading import load_config
-from mmx.config.pretrained import NO_WEIGHTS, choose_weights, means_random
+from mmx.config.pretrained import NO_WEIGHTS, choose_weights
 from mmx.config.reading import Settings
-from mmx.config.sections import DataSettings, section
 from mmx.config.stored import to_stored
 from mmx.data import Dataset
 from mmx.data.inspection import data_fingerprint
-from mmx.data.opening import open_configured
-from mmx.data.preparing import Preparation, prepare_for_training
+from mmx.data.preparing import Preparation
 from mmx.data.remembering import save_fingerprints
 from mmx.errors import DownloadError, MmxError
 from mmx.files import PathLike, shown
 from mmx.machine import usable_cores
 from mmx.messages import count, log, some
+from mmx.planning import Plan
 from mmx.plugins import Component
 from mmx.plugins.manager import installed
-from mmx.postprocess import build_chain, choose_steps
 from mmx.results import FEW_IN_CLASS, Result
 from mmx.runs import WORK_DIRS, create_run, refuse_used
 
@@ -59,11 +53,10 @@ def train(
     `weights` is a run, a checkpoint or a URL to start from, or "none" for random weights.
     """
     started = monotonic()
-    config_path, settings = load_config(config, cfg_options, random_start=means_random(weights))
-    fit_to_request(settings, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed, freeze=freeze)
-    choose_weights(settings, weights)
-    settings["postprocess"] = choose_steps(settings["postprocess"], None)
-    build_chain(settings["postprocess"])
+    plan = Plan.of(
+        config, cfg_options, weights, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed, freeze=freeze
+    )
+    config_path, settings = plan.config, plan.settings
     work_dir = work_dir or settings.get("work_dir")
     settings.pop("work_dir", None)
     folder = Path(work_dir).expanduser() if work_dir else None
@@ -71,25 +64,13 @@ def train(
         refuse_used(folder)
     if keep_leaks:
         settings["data"]["keep_leaks"] = True
-    configured = section(settings, "data", DataSettings)
-    dataset = open_configured(configured, data, data_format)
-    settings["data"].update(path=dataset.source, **({"format": data_format} if data_format else {}))
-    dataset.refuse_other_task(task_of(settings), config_path.name)
+    dataset = plan.open_data(data, data_format)
     dataset.refuse_writing(folder or WORK_DIRS, "Run from another folder, or give a --work-dir outside it.")
-    prepared = prepare_for_training(dataset, configured)
-    fit_to_classes(settings, len(dataset.classes))
-    if dataset.task == "detection":
-        fit_to_crowding(settings, max(len(sample.boxes) for sample in dataset.splits["train"]))
-    # Only to refuse what can't be stored, before the slow imports.
-    to_stored(settings)
+    prepared = plan.fit_to(dataset)
 
     from mmx.engine.device import choose_device
     from mmx.engine.trainer import Trainer
 
-    try:
-        check_components({key: value for key, value in settings.items() if key != "data"})
-    except MmxError as error:
-        raise MmxError(f"{shown(config_path)}{' with --cfg-options' if cfg_options else ''}: {error}") from None
     try:
         trainer = Trainer(settings, dataset, choose_device(device), amp)
     except DownloadError as error:

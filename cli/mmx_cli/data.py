@@ -7,7 +7,7 @@ import mmx
 from mmx.files import shown
 from mmx.messages import count
 from mmx_cli import options
-from mmx_cli.printing import print_json, print_table, printable
+from mmx_cli.printing import open_in_viewer, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from mmx.data_checking import DataCheck
@@ -19,7 +19,7 @@ new_folder = click.option("--out", metavar="DIR", required=True, help="The new f
 
 @click.group()
 def data() -> None:
-    """Check, split and convert data sets."""
+    """Check, split, convert and preview data sets."""
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
@@ -68,6 +68,33 @@ def split(path: str | None, data: str | None, as_json: bool, **arguments: Any) -
 def convert(path: str | None, data: str | None, as_json: bool, **arguments: Any) -> None:
     """Write a data set in another format, into a new folder."""
     _print_written(mmx.convert_data(path or data, **arguments), as_json)
+
+
+@data.command(cls=options.TakesCfgOptions)
+@click.argument("config")
+@click.option("--data", metavar="PATH", help="The data set as it lies, or demo:NAME. Default: the config's.")
+@options.data_format
+@click.option("--split", default="train", metavar="train|val", help="val shows what testing sees. Default: train.")
+@click.option("--count", default=24, metavar="N", help="How many pictures. Default: 24.")
+@click.option("--epochs", type=int, metavar="N", help="The run's length, which sets the strength of some transforms.")
+@click.option("--imgsz", type=int, metavar="N", help="The side of the network's input, in pixels.")
+@click.option("--seed", type=int, metavar="N", help="Another seed draws other pictures.")
+@click.option("--out", metavar="FILE", help="A new .png or .jpg file. Default: one in work_dirs/previews/.")
+@click.option("--show", is_flag=True, help="Open the sheet where there is a display.")
+@options.cfg_options
+@options.as_json
+def preview(show: bool, as_json: bool, **arguments: Any) -> None:
+    """Draw what a config's network sees after augmentation.
+
+    The rows go from the start of a run to its end.
+    """
+    result = mmx.preview_data(**arguments)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        click.echo(f"{count(result.images, 'simulated image' if result.simulated else 'image')}: {shown(result.sheet)}")
+    if show:
+        open_in_viewer(result.sheet)
 
 
 def _print_written(result: "WrittenData", as_json: bool) -> None:

@@ -4,9 +4,9 @@ import click
 
 import mmx
 from mmx.files import shown
-from mmx.messages import count
+from mmx.messages import count, title_of
 from mmx_cli import options
-from mmx_cli.printing import print_json, print_table, title_of
+from mmx_cli.printing import print_json, print_table
 
 
 @click.command(cls=options.TakesCfgOptions)

@@ -8,7 +8,7 @@ import mmx
 from mmx.errors import did_you_mean
 from mmx.plugins import Command
 from mmx.plugins.manager import declared, resolve, skipped_plugins
-from mmx_cli import configs, data, eval, export, plugins, predict, runs, test, train
+from mmx_cli import compare, configs, data, eval, export, plugins, predict, runs, test, train
 
 
 class Mistake(click.ClickException):
@@ -60,6 +60,7 @@ class MmxGroup(click.Group):
         predict.predict,
         eval.evaluate,
         export.export,
+        compare.compare,
         data.data,
         runs.runs,
         configs.configs,

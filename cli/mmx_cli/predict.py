@@ -23,6 +23,7 @@ from mmx_cli.printing import open_in_viewer
     "--conf", type=float, metavar="X", help="The least score of a box. Default: validation's, for each class."
 )
 @click.option("--top", type=int, metavar="N", help="Give a classifier's N likeliest classes.")
+@click.option("--explain", is_flag=True, help="Draw where a classifier looked, as Grad-CAM heat maps.")
 @click.option("--tile", type=int, metavar="N", help="Look at a large image in tiles of N pixels square.")
 @click.option("--overlap", type=float, default=0.2, metavar="X", help="The share by which tiles overlap. Default: 0.2.")
 @options.postprocess("Post-processors to apply. Default: the config's.")

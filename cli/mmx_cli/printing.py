@@ -3,17 +3,17 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mmx.files import shown
-from mmx.messages import count, printable
+from mmx.messages import count, printable, title_of
 
 if TYPE_CHECKING:
-    from mmx.results import Result
+    from mmx.results import CentreShares, Result
 
 _SIZES = ("small", "medium", "large")
 _MATRIX_CLASSES = 8
@@ -62,22 +62,29 @@ def print_result(result: "Result", as_json: bool) -> None:
     rows = [vars(row) for row in scores.per_class]
     cells = [[_cell(key, value) for key, value in row.items()] for row in rows]
     print_table(["class", *map(title_of, list(rows[0])[1:])], cells, right=range(1, len(rows[0])))
-    if isinstance(scores, DetectionScores):
+    if isinstance(scores, DetectionScores) and len(rows) <= _MATRIX_CLASSES:
         _print_confusion(scores.confusion.tolist(), [row.name for row in scores.per_class])
+    elif (pairs := result.most_confused[:3]) and len(rows) > 2:
+        named = [f"{pair.first} and {pair.second} ({pair.first_as_second + pair.second_as_first})" for pair in pairs]
+        click.echo(f"\nMost confused: {printable(', '.join(named))}")
+    if result.centre_shares:
+        _print_centre_shares(result.centre_shares)
     if result.by_folder:
         click.echo()
         cells = [[f.name, f.images, *(percent(f.metrics[key]) for key in scores.headline)] for f in result.by_folder]
         print_table(["folder", "images", *map(title_of, scores.headline)], cells, right=range(1, len(cells[0])))
     click.echo()
-    for note in result.notes:
+    print_closing(
+        result.notes, {"Checkpoint": result.checkpoint, "Report": result.report, "Drawn images": result.drawn}
+    )
+
+
+def print_closing(notes: Iterable[str], paths: Mapping[str, Path | None]) -> None:
+    for note in notes:
         click.echo(f"Note: {printable(note)}")
-    for title, path in (("Checkpoint", result.checkpoint), ("Report", result.report), ("Drawn images", result.drawn)):
+    for title, path in paths.items():
         if path:
             click.echo(f"{title}: {shown(path)}")
-
-
-def title_of(key: str) -> str:
-    return key.replace("_", " ").replace("ap", "AP").replace("f1", "F1").replace("iou", "IoU")
 
 
 def _cell(key: str, value: Any) -> Any:
@@ -90,11 +97,14 @@ def _cell(key: str, value: Any) -> Any:
 
 def _print_confusion(matrix: list[list[int]], classes: list[str]) -> None:
     click.echo()
-    if len(classes) <= _MATRIX_CLASSES:
-        rows = [[name, *row] for name, row in zip([*classes, "(nothing)"], matrix, strict=True)]
-        rows[-1][-1] = "-"
-        print_table(["true \\ predicted", *classes, "(missed)"], rows, right=range(1, len(classes) + 2))
-        return
-    cells = [(matrix[i][j], a, b) for i, a in enumerate(classes) for j, b in enumerate(classes) if i != j]
-    worst = [f"{true} as {said} ({number})" for number, true, said in sorted(cells, reverse=True)[:5] if number]
-    click.echo(f"Most confused: {printable(', '.join(worst)) or 'none'}. --json gives the whole matrix.")
+    rows = [[name, *row] for name, row in zip([*classes, "(nothing)"], matrix, strict=True)]
+    rows[-1][-1] = "-"
+    print_table(["true \\ predicted", *classes, "(missed)"], rows, right=range(1, len(classes) + 2))
+
+
+def _print_centre_shares(shares: list["CentreShares"]) -> None:
+    click.echo()
+    rows = [
+        [row.name, *("-" if share is None else f"{share:.0%}" for share in (row.right, row.wrong))] for row in shares
+    ]
+    print_table(["heat in the central quarter", "right answers", "wrong answers"], rows, right=[1, 2])

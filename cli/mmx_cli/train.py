@@ -1,10 +1,14 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import mmx
+from mmx.messages import title_of
 from mmx_cli import options
-from mmx_cli.printing import print_result
+from mmx_cli.printing import print_closing, print_json, print_result, print_table
+
+if TYPE_CHECKING:
+    from mmx.seeds import SeedResults
 
 
 @click.command(cls=options.TakesCfgOptions)
@@ -20,13 +24,35 @@ from mmx_cli.printing import print_result
 @click.option("--weights", metavar="FILE", help="Start from a run or a checkpoint, or from random weights with 'none'.")
 @click.option("--freeze", metavar="PART", multiple=True, help="Keep a part of the model, such as backbone, as it is.")
 @click.option("--seed", type=int, metavar="N", help="Seeds weights, order and augmentation, not the split.")
+@click.option("--seeds", metavar="0,1,2", help="Train once for each seed, into one folder for `mmx compare`.")
 @click.option("--amp", is_flag=True, help="Use mixed precision where the hardware has it.")
 @options.device
 @options.cfg_options
 @options.as_json
-def train(config: str, as_json: bool, **arguments: Any) -> None:
+def train(config: str, seeds: str | None, as_json: bool, **arguments: Any) -> None:
     """Train a model from a config.
 
     CONFIG is a path or a name from `mmx configs`. Prints the best checkpoint's scores on validation data.
     """
-    print_result(mmx.train(config, **arguments), as_json)
+    if seeds is None:
+        print_result(mmx.train(config, **arguments), as_json)
+    else:
+        _print_seeds(mmx.train_seeds(config, seeds, **arguments), as_json)
+
+
+def _print_seeds(found: "SeedResults", as_json: bool) -> None:
+    from mmx.results import percent
+
+    if as_json:
+        print_json(found.to_json())
+        return
+    first = next(iter(found.results.values()))
+    keys = first.scores.headline[:2]
+    rows = [[f"seed {seed}", *(percent(run.metrics[key]) for key in keys)] for seed, run in found.results.items()]
+    rows += [
+        [name, *(percent(row[key]) for key in keys)]
+        for name, row in (("mean", found.metrics), ("spread", found.spread))
+    ]
+    print_table([f"{first.split} split, {first.images:,} images", *map(title_of, keys)], rows, right=[1, 2])
+    click.echo()
+    print_closing(first.notes, {"Runs": found.folder})

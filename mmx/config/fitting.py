@@ -7,7 +7,7 @@ from typing import Any
 
 from mmx.config.defaults import task_of
 from mmx.config.reading import Settings
-from mmx.config.sections import section
+from mmx.config.sections import dict_at, section
 from mmx.errors import MmxError
 from mmx.messages import log
 from mmx.preprocess import Preprocess
@@ -69,17 +69,26 @@ def fit_to_request(
     _whole_number("The seed", settings["randomness"]["seed"], 0)
     for key in ("train_dataloader", "val_dataloader"):
         _whole_number(f"{key}.batch_size", settings[key]["batch_size"], 1)
+        _whole_number(f"{key}.at_once", 1 if settings[key].get("at_once") is None else settings[key]["at_once"], 1)
     spec = section(settings, "preprocess", Preprocess)
     if spec.stride and not spec.crop and task_of(settings) == "classification":
         raise MmxError("A classifier needs one size for every image. Set preprocess.crop in place of stride.")
-    for key in ("train_dataloader", "val_dataloader"):
-        images = settings[key]["dataset"]
-        for step in images.get("pipeline") or () if isinstance(images, dict) else ():
-            if isinstance(step, dict) and re.search(r"\b(LoadImage|Normalize|Pack)", str(step.get("type"))):
-                raise MmxError(
-                    f"Remove {step['type']} from {key}.dataset.pipeline, which holds augmentation only. mmx loads, "
-                    "normalises and packs as `preprocess` says."
-                )
+    _check_pipelines(settings)
+
+
+def _check_pipelines(settings: Settings) -> None:
+    training, validation = (dict_at(settings[key], "dataset") for key in ("train_dataloader", "val_dataloader"))
+    for step in training.get("pipeline") or ():
+        if isinstance(step, dict) and re.search(r"\b(LoadImage|Normalize|Pack)", str(step.get("type"))):
+            raise MmxError(
+                f"Remove {step['type']} from train_dataloader.dataset.pipeline, which holds augmentation only. mmx "
+                "loads, normalises and packs as `preprocess` says."
+            )
+    if validation.get("pipeline"):
+        raise MmxError(
+            "Remove val_dataloader.dataset.pipeline: validation must see what `test` and `predict` see. For a centre "
+            "crop, set preprocess.resize and preprocess.crop."
+        )
 
 
 def _whole_number(name: str, value: Any, least: int) -> None:
@@ -102,9 +111,10 @@ def parse_duration(value: str | float) -> float:
 def fit_input_size(settings: Settings, size: int) -> None:
     spec = section(settings, "preprocess", Preprocess)
     for key in ("resize", "limit", "crop"):
-        if old := getattr(spec, key):
+        # A multiple of the crop follows it by itself.
+        if (old := getattr(spec, key)) and not isinstance(settings["preprocess"][key], float):
             change(settings["preprocess"], "preprocess", key, round(old * size / spec.size))
-    if task_of(settings) == "detection" and size != spec.size:
+    if size != spec.size:
         _scale_pipelines(settings, size / spec.size)
 
 
@@ -117,10 +127,11 @@ def _scale_pipelines(settings: Settings, factor: float) -> None:
             return value
         return int(math.copysign(max(round(abs(value) * factor / step), 1) * step, value))
 
-    parts = settings["train_dataloader"]["dataset"], settings["model"]["data_preprocessor"]
+    parts = settings["train_dataloader"]["dataset"], settings["model"].get("data_preprocessor")
+    stride = _STRIDE if task_of(settings) == "detection" else 1
     sized = [(step, key) for _, step in dicts_in(parts) for key in _PIXEL_KEYS if key in step]
     for step, key in sized:
-        step[key] = scaled(step[key], _STRIDE // 2 if key == "border" else _STRIDE)
+        step[key] = scaled(step[key], _STRIDE // 2 if key == "border" else stride)
     if sized:
         log.info(f"Scaled the sizes in the training pipeline by {factor:.3g}")
     if factor < 1 and settings["model"].get("as_two_stage"):
@@ -138,6 +149,9 @@ def fit_to_classes(settings: Settings, classes: int) -> None:
         raise MmxError("The model's head has no num_classes, so mmx can't size it for the data. Add num_classes=None.")
     for where, node in sized:
         change(node, where, "num_classes", classes)
+    for where, node in [*dicts_in(model, "model"), *dicts_in(settings.get("val_evaluator"), "val_evaluator")]:
+        if isinstance(node.get("topk"), list | tuple) and task_of(settings) == "classification":
+            change(node, where, "topk", type(node["topk"])(rank for rank in node["topk"] if rank <= classes) or (1,))
     if "in_channels" in model["backbone"]:
         change(model["backbone"], "model.backbone", "in_channels", section(settings, "preprocess", Preprocess).channels)
 

@@ -8,6 +8,7 @@ from mmx.config.defaults import complete, unused_keys
 from mmx.config.find import find_config
 from mmx.config.overrides import apply_overrides
 from mmx.config.reading import Settings, read_config, run_custom_imports
+from mmx.config.sections import dict_at
 from mmx.config.stock import adapt_stock
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
@@ -29,4 +30,23 @@ def load_config(
         log.warning(f"{shown(path)}: mmx reads none of {some(unused, 8)}. `mmx configs show` prints what it reads.")
     apply_overrides(settings, overrides)
     run_custom_imports(settings, path)
-    return path, complete(settings)
+    settings = complete(settings)
+    _fill_in_input(settings)
+    return path, settings
+
+
+def _fill_in_input(settings: Settings) -> None:
+    """A backbone's class may have `published_input(config)`, which gives the `preprocess` keys that are "auto"."""
+    if not (
+        wanted := [key for key, value in settings["preprocess"].items() if isinstance(value, str) and value == "auto"]
+    ):
+        return
+    from mmx.engine.components import registered_as
+
+    backbone = dict_at(settings["model"], "backbone")
+    kind = registered_as(str(backbone.get("type")))[-1]
+    known = kind.published_input(backbone) if hasattr(kind, "published_input") else {}
+    for key in wanted:
+        if key not in known:
+            raise MmxError(f"preprocess.{key} can't be 'auto': {backbone['type']} doesn't tell it. Give a number.")
+        settings["preprocess"][key] = known[key]

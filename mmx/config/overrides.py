@@ -70,7 +70,7 @@ def apply_overrides(settings: Settings, overrides: Mapping[str, Any]) -> None:
             node = node[slot]
         slot = _slot(node, last, key)
         old = node.get(slot) if isinstance(node, dict) else node[slot]
-        if type(old) in (int, float) and isinstance(value, str) and last != "time":
+        if type(old) in (int, float) and isinstance(value, str) and last != "time" and value != "auto":
             raise MmxError(f"--cfg-options {key} takes a number, not '{value}'.")
         node[slot] = copy.deepcopy(value)
 

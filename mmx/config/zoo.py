@@ -1,4 +1,4 @@
-"""Which of MMDetection's configs a config comes from, what it changes, and the checkpoint published for it."""
+"""Which of OpenMMLab's configs a config comes from, what it changes, and the checkpoint published for it."""
 
 import ast
 import re
@@ -10,17 +10,18 @@ import yaml
 from mmx.config.find import find_base
 from mmx.config.reading import Settings
 from mmx.messages import log
+from mmx.openmmlab import SCOPES
 from mmx.openmmlab.python import package_folder
 
 # These change how a network is trained or used, and not its weights' shapes or meaning.
 _NOT_THE_NETWORK = re.compile(
-    r"num_classes|(train|test|init)_cfg|loss|data_preprocessor|frozen_stages|norm_eval|requires_grad"
+    r"num_classes|topk|(train|test|init)_cfg|loss|data_preprocessor|frozen_stages|norm_eval|requires_grad"
 )
 
 
 def stock_origin(path: Path) -> Path | None:
     """The whole stock config that this is, or that it has among its bases and theirs."""
-    if path.resolve().is_relative_to(package_folder("mmdet").resolve()):
+    if any(path.resolve().is_relative_to(package_folder(scope).resolve()) for scope in SCOPES):
         return None if {"_base_", "common"} & set(path.parts[-3:]) else path
     lines = ast.parse(path.read_bytes()).body if path.suffix == ".py" else []
     values = [line.value for line in lines if isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == "_base_"]
@@ -31,17 +32,21 @@ def stock_origin(path: Path) -> Path | None:
 
 def changes(written: Settings, origin: Settings) -> dict[str, Any]:
     """By dotted key, the values that `written` adds or changes. One that it removes is None."""
-    ours, theirs = _flat(written), _flat(origin)
+    ours, theirs = flattened(written), flattened(origin)
     return {key: ours.get(key) for key in {**theirs, **ours} if ours.get(key) != theirs.get(key)}
 
 
-def _flat(node: Any, where: str = "") -> dict[str, Any]:
+def flattened(node: Any, where: str = "") -> dict[str, Any]:
+    """The values by their dotted keys."""
     holds_dicts = isinstance(node, list | tuple) and any(isinstance(item, dict) for item in node)
     if not (isinstance(node, dict) or holds_dicts):
         return {where[1:]: "BN" if node == "SyncBN" else node}
     items = node.items() if isinstance(node, dict) else enumerate(node)
     return {
-        key: value for name, item in items if name != "_scope_" for key, value in _flat(item, f"{where}.{name}").items()
+        key: value
+        for name, item in items
+        if name != "_scope_"
+        for key, value in flattened(item, f"{where}.{name}").items()
     }
 
 
@@ -55,5 +60,5 @@ def published_checkpoint(origin: Path, changed: dict[str, Any]) -> str | None:
     for model in listing.get("Models", []) if isinstance(listing, dict) else listing:
         if Path(model.get("Config", "")).name == origin.name and model.get("Weights"):
             return model["Weights"]
-    log.info(f"MMDetection has published no checkpoint for {origin.name}")
+    log.info(f"OpenMMLab has published no checkpoint for {origin.name}")
     return None

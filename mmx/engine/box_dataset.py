@@ -15,7 +15,8 @@ from mmdet.structures.bbox import HorizontalBoxes, get_box_tensor
 from mmengine.structures import InstanceData
 
 from mmx.data import Sample
-from mmx.engine.dataset import FramedSamples, Results, as_inputs
+from mmx.engine.dataset import FramedSamples, as_inputs
+from mmx.engine.image_store import Results
 from mmx.engine.inference import describe_input, stacked
 from mmx.engine.sampler import Draw
 from mmx.errors import MmxError

@@ -1,7 +1,7 @@
 """A split as a torch data set. For a small network, decoding and packing each sample cost more than training on it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from mmcv.transforms import Compose
 from mmpretrain.structures import DataSample
 
 from mmx.data import Sample
+from mmx.engine.image_store import ImageStore, Results
 from mmx.engine.sampler import Draw
 from mmx.engine.seeding import seed_everything
 from mmx.engine.transforms import FrameImage, ScaleImage
@@ -19,7 +20,9 @@ from mmx.machine import map_ahead
 from mmx.messages import log, progress
 from mmx.preprocess import Preprocess
 
-Results = dict[str, Any]
+# The most that the longer side of a whole image may be, as a multiple of the shorter.
+_LONGEST_SHAPE = 2
+_STRIDE = 32
 
 
 def as_inputs(images: np.ndarray) -> torch.Tensor:
@@ -28,7 +31,7 @@ def as_inputs(images: np.ndarray) -> torch.Tensor:
 
 
 class FramedSamples(torch.utils.data.Dataset):
-    """Frames each image once, and keeps up to `cache_mb` of them. A subclass gives `read` and `__getitems__`."""
+    """Frames each image once, and keeps up to `cache_mb` in memory. A subclass gives `read` and `__getitems__`."""
 
     def __init__(
         self, samples: Sequence[Sample], classes: Sequence[str], spec: Preprocess, margin: int, cache_mb: float
@@ -37,16 +40,20 @@ class FramedSamples(torch.utils.data.Dataset):
         self.metainfo = {"classes": list(classes)}
         self.frame = FrameImage(margin, **asdict(spec))
         self.scale = ScaleImage(**asdict(spec))
-        self.cache: list[Results] = []
-        room = cache_mb * 2**20
+        self.store = ImageStore(cache_mb)
+        if cache_mb:
+            self._fill_store()
+
+    def _fill_store(self) -> None:
+        usual_bytes = self.read(0)["img"].nbytes
+        wanted = (index for index, sample in enumerate(self.samples) if self.store.wants(sample.path, usual_bytes))
         with progress("Loading images") as advance:
-            for results in map_ahead(self.read, range(len(samples))):
-                if (room := room - results["img"].nbytes) < 0:
-                    kept = f"{len(self.cache):,} of {len(samples):,}"
-                    log.info(f"{kept} images fit dataset.cache_mb; the others are read at each use.")
-                    break
-                self.cache.append(results)
-                advance(len(self.cache) / len(samples), "")
+            for index, results in map_ahead(lambda index: (index, self.read(index)), wanted):
+                self.store.add(index, results)
+                advance(index / len(self), "")
+        self.store.finish()
+        if (kept := len(self.store.in_memory) + len(self.store.on_disk)) < len(self):
+            log.info(f"{kept:,} of {len(self):,} images fit dataset.cache_mb; the others are read at each use.")
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -56,14 +63,14 @@ class FramedSamples(torch.utils.data.Dataset):
 
     def framed(self, index: int) -> Results:
         """Shared with the cache: a transform may get only a copy."""
-        return self.cache[index] if index < len(self.cache) else self.read(index)
+        return self.store.get(index) or self.read(index)
 
-    def augmented(self, draw: Draw, pipeline: Callable[[Results], Any]) -> Results:
+    def augmented(self, draw: Draw, pipeline: Callable[[Results], Any], **more: Any) -> Results:
         results = self.framed(draw.image)
         seed_everything(draw.seed)
         try:
             changed = pipeline(
-                {**results, "img": results["img"].copy(), "progress": draw.progress, "epochs": draw.epochs}
+                {**results, "img": results["img"].copy(), "progress": draw.progress, "epochs": draw.epochs, **more}
             )
         except Exception as error:
             raise MmxError(f"The pipeline failed on {shown(results['img_path'])}: {describe(error)}") from error
@@ -75,9 +82,11 @@ class FramedSamples(torch.utils.data.Dataset):
 
 
 class CachedImages(FramedSamples):
-    """For classifiers. `pipeline` runs on a copy at each draw.
+    """For classifiers. `pipeline` runs on a copy at each draw, and must cut it to `input_size`.
 
-    It gets images `margin` pixels wider on every side than the network's input, and must cut them to it.
+    It gets the network's input with `margin` more pixels on every side. With `oversize` it gets the whole image
+    instead, resized to that many times `preprocess.resize`. `input_size` starts at the share `start_size` of the
+    network's input, and has grown to it by the share `grow_until` of the run.
     """
 
     def __init__(
@@ -87,18 +96,33 @@ class CachedImages(FramedSamples):
         preprocess: Preprocess,
         pipeline: Sequence[dict[str, Any]] = (),
         margin: int = 0,
+        oversize: float | None = None,
+        start_size: float = 1.0,
+        grow_until: float = 0.7,
         cache_mb: float = 1024,
     ) -> None:
+        if not (0 < start_size <= 1 and 0 < grow_until <= 1):
+            raise MmxError("A data set's start_size and grow_until are shares, above 0 and up to 1.")
         self.labels = [sample.label for sample in samples]
         self.pipeline = Compose(list(pipeline))
-        self.shape = (preprocess.size, preprocess.size, preprocess.channels)
+        self.spec, self.start_size, self.grow_until = preprocess, start_size, grow_until
+        self.whole = bool(oversize and pipeline)
+        if oversize and pipeline:
+            side = round((preprocess.resize or preprocess.size) * oversize)
+            preprocess = replace(preprocess, resize=side, limit=None, crop=side * _LONGEST_SHAPE)
         super().__init__(samples, classes, preprocess, margin, cache_mb)
 
     def __getitems__(self, draws: Sequence[Draw]) -> dict[str, Any]:
-        images = np.stack([self._image(draw) for draw in draws])
+        images = [self._image(draw) for draw in draws]
+        side = len(images[0]) if self.whole else self.spec.size
+        if other := {image.shape for image in images} - {(side, side, self.spec.channels)}:
+            raise MmxError(
+                f"The pipeline gives images of shape {min(other)}, and `preprocess` gives {self.spec.size} pixels "
+                "square. Crop to that size in the pipeline, or leave out the dataset's margin and oversize."
+            )
         labels = torch.tensor([[self.labels[draw.image]] for draw in draws])
         return {
-            "inputs": as_inputs(self.scale({"img": images})["img"]),
+            "inputs": as_inputs(self.scale({"img": np.stack(images)})["img"]),
             "data_samples": [self._data_sample(label) for label in labels],
         }
 
@@ -109,14 +133,17 @@ class CachedImages(FramedSamples):
         return sample
 
     def read(self, index: int) -> Results:
-        return self.frame({"img_path": self.samples[index].path, "gt_label": self.labels[index]})
+        results = self.frame({"img_path": self.samples[index].path, "gt_label": self.labels[index]})
+        if self.whole:
+            placement = results["placement"]
+            left, top, right, bottom = placement.to_input(np.array([0, 0, *placement.original])).round().astype(int)
+            results.update(img=results["img"][top:bottom, left:right].copy(), img_shape=(bottom - top, right - left))
+        return results
 
     def _image(self, draw: Draw) -> np.ndarray:
-        results = self.augmented(draw, self.pipeline) if self.pipeline.transforms else self.framed(draw.image)
-        image = np.atleast_3d(results["img"])
-        if image.shape != self.shape:
-            raise MmxError(
-                f"The pipeline gives images of shape {image.shape}, and `preprocess` gives {self.shape}. "
-                "Crop to that size in the pipeline, or set the dataset's margin to 0."
-            )
-        return image
+        if not self.pipeline.transforms:
+            return self.framed(draw.image)["img"]
+        missing = (1 - self.start_size) * max(1 - draw.progress / self.grow_until, 0)
+        # In whole strides, and at least two, since batch norm needs several places.
+        side = max(self.spec.size - round(self.spec.size * missing / _STRIDE) * _STRIDE, 2 * _STRIDE)
+        return np.atleast_3d(self.augmented(draw, self.pipeline, input_size=min(side, self.spec.size))["img"])

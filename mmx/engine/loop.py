@@ -11,7 +11,7 @@ from mmengine.runner import EpochBasedTrainLoop
 from mmx.engine.schedule import Schedule
 from mmx.engine.seeding import Purpose, seed_everything, seeds_for
 from mmx.errors import MmxError
-from mmx.messages import log, some
+from mmx.messages import count, log, some
 
 # Left for the command to print its result and exit.
 CLOSING_SECONDS = 1.5
@@ -19,6 +19,7 @@ CLOSING_SECONDS = 1.5
 MOST_TIMED_VALIDATIONS = 100
 # Nor does it spend more than this share of its time on validation.
 VALIDATION_SHARE = 0.03
+FEW_STEPS = 20
 BURST_BYTES = 8 * 2**20
 
 
@@ -59,6 +60,7 @@ class ProgressLoop(EpochBasedTrainLoop):
         self.schedule = Schedule(
             runner.cfg.get("param_scheduler"), runner.optim_wrapper, self.schedule_epochs, len(self.dataloader)
         )
+        self._batches_in_step = runner.optim_wrapper._accumulative_counts
         if self.time:
             # The number of steps is unknown, so gradient accumulation must not plan for a last one.
             runner.optim_wrapper.initialize_count_status(runner.model, 0, -1)
@@ -72,6 +74,8 @@ class ProgressLoop(EpochBasedTrainLoop):
                 self.schedule.observe(runner.val_loop.run())
                 self._validated_at, self._validation_seconds = self.progress, monotonic() - began
         runner.call_hook("after_train")
+        if self._batches_in_step > 1 and (steps := max(self._iter // self._batches_in_step, 1)) < FEW_STEPS:
+            log.warning(f"The weights were updated only {count(steps, 'time')}. Lower --batch, or train for longer.")
         return runner.model
 
     def run_epoch(self) -> None:
@@ -144,7 +148,9 @@ class ProgressLoop(EpochBasedTrainLoop):
         spent = monotonic() - self._began
         # The last validation has to fit as well.
         elapsed = spent / max(self._budget - self._next_validation_seconds(spent), self._budget / 2)
-        self.progress = min(max(self.progress, elapsed), 1.0)
+        # Gradients that are being added up must reach the weights at least once.
+        most = 1.0 if steps >= self._batches_in_step else steps / self._batches_in_step
+        self.progress = min(max(self.progress, elapsed), most)
         # Estimates, for the hooks and the log.
         self._max_iters = math.ceil(steps / self.progress)
         self._max_epochs = math.ceil(self._max_iters / len(self.dataloader))

@@ -15,10 +15,12 @@ from mmx.engine.building import build_model
 from mmx.engine.components import registered_as
 from mmx.engine.dataset import as_inputs
 from mmx.engine.device import choose_device, use_fast_layout
+from mmx.engine.grad_cam import grad_cam
 from mmx.engine.inference import as_table, detect
 from mmx.engine.transfer import fit_to_weights, transfer
 from mmx.errors import MmxError
 from mmx.files import shown
+from mmx.heat import Heat
 from mmx.messages import some
 from mmx.weights import Weights
 
@@ -54,6 +56,13 @@ class TorchRuntime:
             return [as_table(output) for output in detect(self.model, [as_inputs(image) for image in images])]
         outputs = self.model.test_step({"inputs": as_inputs(np.stack(images))})  # type: ignore[operator]
         return [sample.pred_score.float().cpu().numpy() for sample in outputs]
+
+    def explain(self, images: Sequence[np.ndarray]) -> list[tuple[np.ndarray, Heat]]:
+        return grad_cam(self.model, as_inputs(np.stack(images)))
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.numel() for weight in self.model.parameters())
 
     def report_sections(self, box_sizes: np.ndarray) -> list[tuple[str, str, Any]]:
         return [part.report_section(box_sizes) for part in self.model.modules() if hasattr(part, "report_section")]  # type: ignore[operator]

@@ -55,11 +55,14 @@ class Draw(NamedTuple):
 class SeededBatches:
     """Cuts a sampler's epoch into batches of draws, so that augmentation is the same in any worker.
 
-    The batches are of nearly equal size: a last batch of two images would disturb batch norm's statistics.
+    The batches are of nearly equal size: a last batch of two images would disturb batch norm's statistics. With
+    `at_once`, each step's batch comes in `parts` of at most that many images, for their gradients to be added up.
     """
 
-    def __init__(self, sampler: Any, batch_size: int, seed: int) -> None:
-        self.sampler, self.batch_size, self.seed, self.epoch = sampler, batch_size, seed, 0
+    def __init__(self, sampler: Any, batch_size: int, seed: int, at_once: int | None = None) -> None:
+        self.sampler, self.seed, self.epoch = sampler, seed, 0
+        self.steps = math.ceil(len(sampler) / batch_size)
+        self.parts = min(math.ceil(len(sampler) / self.steps / (at_once or batch_size)), len(sampler) // self.steps)
         # From a batch's place in the epoch to the draws' last two fields. The loop sets it.
         self.stage: Callable[[int], tuple[float, float]] = lambda batch: (0.0, math.inf)
 
@@ -68,7 +71,7 @@ class SeededBatches:
         self.sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return math.ceil(len(self.sampler) / self.batch_size)
+        return self.steps * self.parts
 
     def __iter__(self) -> Iterator[list[Draw]]:
         order = list(self.sampler)

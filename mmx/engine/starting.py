@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +32,14 @@ MOST_FRESH, MOST_UNUSED = 0.25, 0.1
 _LAYERS_LISTED = 12
 
 
-def starting_model(settings: Settings, dataset: Dataset) -> torch.nn.Module:
-    """Changes `settings` to what it built."""
+def starting_model(settings: Settings, dataset: Dataset) -> tuple[torch.nn.Module, bool]:
+    """Also tells whether it has a new head on a trained backbone. Changes `settings` to what it built."""
     path = _local(settings["load_from"], "--weights FILE") if settings.get("load_from") else None
     weights = read_checkpoint(path)[1] if path else None
+    random_start = not (weights or is_pretrained(settings["model"]) or is_pretrained(settings["model"]["backbone"]))
     if weights:
         fit_to_weights(settings["model"], weights)
-    elif not is_pretrained(settings["model"]) and not is_pretrained(settings["model"]["backbone"]):
+    elif random_start:
         log.info("Starting from random weights")
         _thaw(settings["model"]["backbone"])
     model = build_model(settings)
@@ -54,7 +56,8 @@ def starting_model(settings: Settings, dataset: Dataset) -> torch.nn.Module:
             fit(sizes, trained=not any(key.startswith(name) for key in untrained))
     for name in settings["train_cfg"].get("frozen", ()):
         _freeze(model, name, untrained, settings)
-    return model
+    new_head = not is_pretrained(settings["model"]) and any(name.startswith("head.") for name in untrained)
+    return model, new_head and not random_start
 
 
 def _local(reference: str, option: str) -> Path:
@@ -72,7 +75,7 @@ def _thaw(backbone: Settings) -> None:
     if isinstance(values.get("frozen_stages"), int) and values["frozen_stages"] >= 0:
         change(backbone, "model.backbone", "frozen_stages", -1)
     if isinstance(values.get("norm_eval"), int) and values["norm_eval"] is not False:
-        backbone["norm_eval"] = True
+        backbone["norm_eval"] = values["norm_eval"]
         change(backbone, "model.backbone", "norm_eval", False)
     for where, node in dicts_in(backbone, "model.backbone"):
         if node.get("requires_grad") is False:
@@ -86,8 +89,8 @@ def _load(weights: Weights, path: Path, model: torch.nn.Module, settings: Settin
     reordered = any(
         name in classes and classes[place : place + 1] != [name] for place, name in enumerate(weights.classes)
     )
-    by_class = _class_tensors(settings, own)
-    result = transfer(weights, model, by_class if reordered else ())
+    by_class = cache(lambda: _class_tensors(settings, own))
+    result = transfer(weights, model, by_class() if reordered else ())
     restarted = result.withheld + result.reshaped
 
     def share(names: list[str], tensors: Any) -> float:
@@ -96,7 +99,7 @@ def _load(weights: Weights, path: Path, model: torch.nn.Module, settings: Settin
         )
 
     cause = ""
-    if other := [name for name in result.reshaped if name not in by_class]:
+    if other := [name for name in result.reshaped if name not in by_class()]:
         cause = f"the shape differs in {count(len(other), 'tensor')}, such as {other[0]}"
     elif share(result.fresh, own) > MOST_FRESH:
         cause = f"nothing in it fits the model's {some(as_layers(result.fresh, own), 2)}"

@@ -4,17 +4,16 @@ import copy
 from typing import Any
 
 import torch
-from mmengine.registry import DATA_SAMPLERS, DATASETS, DefaultScope
-from torch.utils.data import DataLoader
+from mmengine.registry import DefaultScope
 
 from mmx.config.reading import Settings
-from mmx.config.sections import section
 from mmx.data import Dataset
 from mmx.engine.building import building
 from mmx.engine.device import has_fast_bfloat16, use_fast_layout
 from mmx.engine.inference import detect
+from mmx.engine.loaders import build_loader
 from mmx.engine.recording import RunRecorder
-from mmx.engine.sampler import Draw, SeededBatches
+from mmx.engine.sampler import Draw
 from mmx.engine.seeding import seed_everything
 from mmx.engine.starting import starting_model
 from mmx.engine.validation import for_validation
@@ -23,7 +22,6 @@ from mmx.messages import log, progress
 from mmx.openmmlab.amp import BFloat16OptimWrapper
 from mmx.openmmlab.logs import close_logger
 from mmx.openmmlab.runner import QuietRunner
-from mmx.preprocess import Preprocess
 from mmx.results import Scores
 from mmx.runs import Run
 
@@ -39,22 +37,17 @@ class Trainer:
         if taken := [name for name in _REPLACED_HOOKS if settings["default_hooks"].get(name)]:
             raise MmxError(f"default_hooks.{taken[0]} has no effect: mmx's loop does that job. Remove it.")
         seed_everything(settings["randomness"]["seed"])
-        self.model = starting_model(settings, dataset).to(device)
-        use_fast_layout(self.model, device)
-        self.loaders = {split: self._loader(dataset, split) for split in ("train", "val")}
+        self.model, only_head_is_new = starting_model(settings, dataset)
+        use_fast_layout(self.model.to(device), device)
+        self.loaders = {
+            split: build_loader(settings, split, dataset.splits[split], dataset.classes) for split in ("train", "val")
+        }
         self.optim_wrapper = {**settings["optim_wrapper"], **(self._mixed_precision() if amp else {})}
+        if (parts := self.loaders["train"].batch_sampler.parts) > 1:  # type: ignore[union-attr]
+            self.optim_wrapper["accumulative_counts"] = parts * self.optim_wrapper.get("accumulative_counts", 1)
         self._try_a_batch(dataset.task)
-
-    def _loader(self, dataset: Dataset, split: str) -> DataLoader:
-        options = copy.deepcopy(self.settings[f"{split}_dataloader"])
-        seed = self.settings["randomness"]["seed"]
-        spec = section(self.settings, "preprocess", Preprocess)
-        with building(f"{split}_dataloader", self.settings):
-            records = {"samples": dataset.splits[split], "classes": dataset.classes, "preprocess": spec}
-            images = DATASETS.build(options.pop("dataset"), default_args=records)
-            sampler = DATA_SAMPLERS.build(options.pop("sampler"), default_args={"dataset": images, "seed": seed})
-            batches = SeededBatches(sampler, options.pop("batch_size"), seed)
-            return DataLoader(images, batch_sampler=batches, collate_fn=dict, **options)
+        if only_head_is_new and (start_head := getattr(self.model, "start_head", None)):
+            start_head(self.loaders["train"])
 
     def _mixed_precision(self) -> dict[str, Any]:
         if has_fast_bfloat16(self.device):

@@ -8,7 +8,7 @@ from mmx.preprocess import Preprocess, read_framed, scale
 
 
 class FrameImage(BaseTransform):
-    """Reads `img_path`. Adds `img` (H, W, C), `img_shape`, `placement`, `input_size` and `pad_value`."""
+    """Reads `img_path`. Adds `img` (H, W, C), `img_shape`, `placement`, `input_size`, `fit` and `pad_value`."""
 
     def __init__(self, margin: int = 0, **spec: Any) -> None:
         self.spec, self.margin = Preprocess(**spec), margin
@@ -16,7 +16,7 @@ class FrameImage(BaseTransform):
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         image, placement = read_framed(results["img_path"], self.spec, self.margin)
         added = {"img": image, "img_shape": image.shape[:2], "placement": placement}
-        return {**results, **added, "input_size": self.spec.size, "pad_value": self.spec.fill}
+        return {**results, **added, "input_size": self.spec.size, "fit": self.spec.fit, "pad_value": self.spec.fill}
 
 
 class ScaleImage(BaseTransform):

@@ -50,6 +50,30 @@ def score_classification(truth: np.ndarray, predicted: np.ndarray, classes: Sequ
     return ClassificationScores(metrics, per_class, confusion)
 
 
+@dataclass(frozen=True)
+class ConfusedPair:
+    """`share` is the part of both classes' images or boxes that were taken for the other."""
+
+    first: str
+    second: str
+    first_as_second: int
+    second_as_first: int
+    share: float
+
+
+def most_confused(confusion: np.ndarray, classes: Sequence[str], most: int = 10) -> list[ConfusedPair]:
+    """By the number of mistakes either way. A detector's last row and column, for no object, make no pair."""
+    between, totals = confusion[: len(classes), : len(classes)], confusion.sum(axis=1)
+    first, second = np.nonzero(np.triu(between + between.T, 1))
+    mistakes = between[first, second] + between[second, first]
+    shares = mistakes / (totals[first] + totals[second])
+    pairs = []
+    for rank in np.lexsort((-shares, -mistakes))[:most]:
+        a, b = sorted((first[rank], second[rank]), key=lambda label: between[label, first[rank] + second[rank] - label])
+        pairs.append(ConfusedPair(classes[b], classes[a], int(between[b, a]), int(between[a, b]), float(shares[rank])))
+    return pairs
+
+
 def wilson_interval(fraction: float, trials: int) -> tuple[float, float]:
     """The 95% interval of a rate seen in `trials` independent trials."""
     z = 1.959964

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from mmx.prediction.records import Prediction
-from mmx.report.pictures import BOX_COLOURS, as_viewable, draw_tag
+from mmx.report.pictures import BOX_COLOURS, as_viewable, draw_tag, with_heat
 
 _FONT_SIZE = 14
 # Letters and lines are sized for a picture of this side, and grow with larger ones.
@@ -19,6 +19,8 @@ def drawn(image: Image.Image, result: Prediction, classes: Sequence[str], seen_s
     if result.detections is None and max(image.size) < _LEAST_CLASSIFIED_SIDE:
         factor = _LEAST_CLASSIFIED_SIDE / max(image.size)
         image = image.resize((round(image.width * factor), round(image.height * factor)))
+    if result.heat:
+        image = with_heat(image, result.heat)
     zoom = max((seen_side or max(image.size)) / _USUAL_SIDE, 1)
     size, draw = round(_FONT_SIZE * zoom), ImageDraw.Draw(image)
     boxes = [(found, BOX_COLOURS[classes.index(found.label) % len(BOX_COLOURS)]) for found in result.detections or ()]

@@ -4,14 +4,13 @@ import itertools
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mmx.errors import MmxError
-from mmx.files import shown, write_text
+from mmx.files import make_new_folder, shown, write_text
 from mmx.prediction.formats import yolo_rows
 from mmx.prediction.records import Frame, Prediction
 from mmx.prediction.video import VideoWriter
@@ -31,10 +30,7 @@ def claim_folder(asked: Path | None, name: str, sources: Iterable[Path]) -> Path
     if inside := next((source for source in sources if folder.resolve().is_relative_to(source.resolve())), None):
         raise MmxError(f"{shown(folder)} lies inside {inside}, which is being read. Give an --out outside it.")
     if asked is None:
-        for number in itertools.count(1):
-            with suppress(FileExistsError):
-                (free := folder.with_name(name if number == 1 else f"{name}-{number}")).mkdir(parents=True)
-                return free
+        return make_new_folder(folder)
     if folder.is_file() or (folder.suffix in _FILE_SUFFIXES and not folder.exists()):
         raise MmxError(f"--out takes a folder, not the file {shown(folder)}. --format chooses what is written there.")
     if taken := next((path for pattern in _OUTPUTS for path in folder.glob(pattern)), None):

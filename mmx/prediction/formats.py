@@ -14,8 +14,8 @@ class TextFormat:
 
     suffix: str
 
-    def __init__(self, file: TextIO, task: str, classes: Mapping[str, int]) -> None:
-        self.file, self.task, self.classes = file, task, classes
+    def __init__(self, file: TextIO, task: str, classes: Mapping[str, int], explained: bool = False) -> None:
+        self.file, self.task, self.classes, self.explained = file, task, classes, explained
         self.separator = "\n"
         self.start()
 
@@ -61,7 +61,7 @@ class Csv(TextFormat):
 
     def start(self) -> None:
         corners = ["x1", "y1", "x2", "y2"] if self.task == "detection" else []
-        columns = ["source", "frame", "time", "label", "score", *corners, "error"]
+        columns = ["source", "frame", "time", "label", "score", *corners, *["centre_share"] * self.explained, "error"]
         self.rows = csv.DictWriter(self.file, columns, extrasaction="ignore", lineterminator="\n")
         self.rows.writeheader()
 
@@ -69,10 +69,10 @@ class Csv(TextFormat):
         whole = result.to_json()
         for part in whole.get("detections") or whole.get("top") or [{}]:
             row = {**whole, **part, **dict(zip(("x1", "y1", "x2", "y2"), part.get("box", ()), strict=False))}
-            self.rows.writerow({key: _as_text(value) for key, value in row.items()})
+            self.rows.writerow({key: spreadsheet_safe(value) for key, value in row.items()})
 
 
-def _as_text(value: Any) -> Any:
+def spreadsheet_safe(value: Any) -> Any:
     """A spreadsheet would run a name that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
 
@@ -107,7 +107,7 @@ class Table(TextFormat):
 
     def start(self) -> None:
         self.width = min(max(map(len, [*self.classes, "(nothing)"])), 30)
-        self._write_row("label", "score", ["x1", "y1", "x2", "y2"], "image")
+        self._write_row("label", "score", ["centre"] if self.explained else ["x1", "y1", "x2", "y2"], "image")
 
     def write(self, result: Prediction, stem: str) -> None:
         where = result.source if result.frame is None else f"{result.source} frame {result.frame} ({result.time:.2f} s)"
@@ -116,11 +116,12 @@ class Table(TextFormat):
         for found in result.detections or ():
             self._write_row(found.label, f"{found.score:.1%}", [str(round(value)) for value in found.box], where)
         for label, score in result.named:
-            self._write_row(label, f"{score:.1%}", [], where)
+            share = result.heat and result.heat.centre_share
+            self._write_row(label, f"{score:.1%}", [("-" if share is None else f"{share:.0%}").rjust(6)], where)
 
     def _write_row(self, label: str, score: str, corners: list[str], where: str) -> None:
         cells = [printable(label).ljust(self.width), score.rjust(6)]
-        cells += [corner.rjust(5) for corner in corners] if self.task == "detection" else []
+        cells += [corner.rjust(5) for corner in corners] if self.task == "detection" or self.explained else []
         self.file.write("  ".join([*cells, printable(where)]) + "\n")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmx.data import read_image
+from mmx.heat import Heat
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,8 @@ class Detection:
 class Prediction:
     """A classifier's `label`, `score` and `top` (label, score) pairs, or a detector's `detections`; or an `error`.
 
-    `size` is the upright image's (width, height). A video's result has its `frame`, and its `time` in seconds.
+    `size` is the upright image's (width, height). A video's result has its `frame`, and its `time` in seconds. `heat`
+    says where a classifier looked.
     """
 
     source: str
@@ -63,6 +65,7 @@ class Prediction:
     frame: int | None = None
     time: float | None = None
     error: str | None = None
+    heat: Heat | None = None
 
     @property
     def named(self) -> list[tuple[str, float]]:
@@ -74,6 +77,7 @@ class Prediction:
         values = {
             **{key: getattr(self, key) for key in ("source", "frame", "time", "error", "label", "score")},
             "top": [{"label": label, "score": score} for label, score in self.top] or None,
+            "centre_share": self.heat and self.heat.centre_share,
             "width": width,
             "height": height,
             "detections": None if self.detections is None else [dict(vars(found)) for found in self.detections],

@@ -9,6 +9,7 @@ import numpy as np
 
 from mmx.errors import MmxError
 from mmx.geometry import sides
+from mmx.heat import Heat
 from mmx.machine import usable_cores
 from mmx.postprocess import Boxes, build_chain
 from mmx.prediction.records import Detection, Frame, Prediction
@@ -32,6 +33,7 @@ class Request:
     top: int | None = None
     tile: int | None = None
     overlap: float = 0.2
+    explain: bool = False
 
     def __post_init__(self) -> None:
         if self.top is not None and self.top < 1:
@@ -48,10 +50,11 @@ class Answer(NamedTuple):
     frame: Frame
     output: Any = None
     size: tuple[int, int] | None = None
+    heat: Heat | None = None
 
 
 def answers(
-    model: "Model", frames: Iterable[Frame], many: bool, least_score: float = 0.0
+    model: "Model", frames: Iterable[Frame], many: bool, least_score: float = 0.0, explain: bool = False
 ) -> Generator[Answer, None, None]:
     """With `many`, frames are batched or run side by side, which is faster in all and slower for each."""
     runtime, spec = model.runtime, model.preprocess
@@ -74,8 +77,11 @@ def answers(
 
     def infer(batch: list[tuple[Frame, Any, Placement | None]]) -> list[Answer]:
         images = [image for _, image, placement in batch if placement]
-        outputs = iter(runtime(images, least_score, side_by_side) if images else ())
-        return [_answer(model, frame, next(outputs), where) if where else Answer(frame) for frame, _, where in batch]
+        if explain and images:
+            outputs = iter(runtime.explain(images))  # type: ignore[attr-defined]
+        else:
+            outputs = ((output, None) for output in (runtime(images, least_score, side_by_side) if images else ()))
+        return [_answer(model, frame, where, *next(outputs)) if where else Answer(frame) for frame, _, where in batch]
 
     def work(batch: list[Frame]) -> list[Any]:
         prepared = list(map(prepare, batch))
@@ -99,8 +105,10 @@ def _batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:
         yield batch
 
 
-def _answer(model: "Model", frame: Frame, output: np.ndarray, placement: Placement) -> Answer:
-    return Answer(frame, placement.table_to_image(output) if model.task == "detection" else output, placement.original)
+def _answer(model: "Model", frame: Frame, placement: Placement, output: np.ndarray, heat: Heat | None) -> Answer:
+    if model.task == "detection":
+        return Answer(frame, placement.table_to_image(output), placement.original)
+    return Answer(frame, output, placement.original, heat and replace(heat, placement=placement))
 
 
 def _tiled(model: "Model", frame: Frame, request: Request) -> Answer:
@@ -137,12 +145,14 @@ def predictions(
     if request.tile:
         found: Iterable[Answer] = (Answer(frame) if frame.error else _tiled(model, frame, request) for frame in frames)
     else:
-        found = answers(model, frames, many, 0.0 if request.thresholds is None else request.thresholds.min())
+        found = answers(
+            model, frames, many, 0.0 if request.thresholds is None else request.thresholds.min(), request.explain
+        )
     for _, clip in itertools.groupby(found, key=lambda answer: answer.frame.clip):
         postprocess = build_chain(request.steps)
-        for frame, output, size in clip:
+        for frame, output, size, heat in clip:
             time = float(frame.timestamp * frame.clip.time_base) if frame.clip else None
-            result = Prediction(frame.source, size=size, frame=frame.index, time=time, error=frame.error)
+            result = Prediction(frame.source, size=size, frame=frame.index, time=time, error=frame.error, heat=heat)
             if frame.error:
                 yield frame, result
             elif request.thresholds is None:

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -31,18 +32,37 @@ def curve_url(history: Sequence[Row], lines: Mapping[str, str], chosen_epoch: fl
     return figure_url(figure)
 
 
+def overlay_url(groups: Mapping[str, Sequence[Sequence[Row]]], column: str, across: str, percent: bool) -> str:
+    """A line for each run's history, in its group's colour."""
+    figure = Figure(figsize=(4.8, 3 + 0.2 * len(groups)), layout="constrained")
+    axes, handles = figure.subplots(), {}
+    for number, (name, histories) in enumerate(groups.items()):
+        for rows in histories:
+            x, y = ([row.get(key, np.nan) for row in rows] for key in (across, column))
+            style = {"color": f"C{number}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
+            (handles[name],) = axes.plot(x, y, marker="." if len(rows) < 30 else "", linewidth=1.2, **style)  # type: ignore[arg-type]
+    axes.set_xlabel(across)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _with_legend_url(figure, list(handles.values()), list(handles), columns=1)
+
+
+def _with_legend_url(figure: Figure, handles: list[Any], names: list[str], columns: int) -> str:
+    figure.axes[0].spines[["top", "right"]].set_visible(False)
+    figure.axes[0].grid(alpha=0.25)
+    for text in figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False).get_texts():
+        text.set_parse_math(False)
+    return figure_url(figure)
+
+
 def lines_url(lines: Sequence[tuple[str, np.ndarray, np.ndarray, int | None]], across: str, up: str) -> str:
     """Curves from 0 to 1 on both axes. A line is (legend, x, y, the index of a point to mark)."""
     figure = Figure(figsize=(4.8, 3.6 + 0.1 * len(lines)), layout="constrained")
     axes = figure.subplots()
     handles = [axes.plot(x, y, marker="o", markevery=[] if mark is None else [mark])[0] for _, x, y, mark in lines]
     axes.set(xlabel=across, ylabel=up, xlim=(0, 1.01), ylim=(0, 1.02))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    legend = figure.legend(handles, [line[0] for line in lines], loc="outside lower center", ncols=2, frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    return figure_url(figure)
+    return _with_legend_url(figure, handles, [line[0] for line in lines], columns=2)
 
 
 def box_sizes_url(sides: np.ndarray) -> str:

@@ -1,55 +1,48 @@
 """Writes a classifier's report and drawn images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from mmx.data import Sample
+from mmx.explaining import Answer, by_outcome
+from mmx.heat import Heat
+from mmx.held_out import spread
+from mmx.machine import map_ahead
 from mmx.model import Model
-from mmx.report.pictures import RIGHT, WRONG, captioned, data_url, viewable
+from mmx.report.pictures import RIGHT, WRONG, captioned, data_url, viewable, with_heat
 from mmx.report.writing import write_drawn, write_result_page
-from mmx.results import Result
+from mmx.results import CentreShares, Result
 
 MISTAKES_SHOWN = 36
 MISTAKES_DRAWN = 200
 RIGHT_DRAWN_PER_CLASS = 4
-
-
-@dataclass(frozen=True)
-class Answer:
-    sample: Sample
-    truth: str
-    label: str
-    score: float
-
-    @property
-    def right(self) -> bool:
-        return self.truth == self.label
+HEAT_MAPS_SHOWN = 480
 
 
 def write_classifier_report(
-    result: Result, model: Model, samples: Sequence[Sample], probabilities: np.ndarray, draw_all: bool
+    result: Result, model: Model, answers: Sequence[Answer], heat: Mapping[str, Heat], draw_all: bool
 ) -> None:
-    answers = [
-        Answer(sample, model.classes[sample.label], model.classes[row.argmax()], float(row.max()))
-        for sample, row in zip(samples, probabilities, strict=True)
-    ]
-    answers.sort(key=lambda answer: -answer.score)
+    """`answers` come surest first, and `heat` is by path."""
     mistakes = [answer for answer in answers if not answer.right]
     brighten = model.preprocess.depth == "peak"
-    drawn = answers if draw_all else mistakes[:MISTAKES_DRAWN] + _some_right(answers)
+    right = [spread(group, RIGHT_DRAWN_PER_CLASS) for (_, is_right), group in by_outcome(answers).items() if is_right]
+    drawn = answers if draw_all else [*mistakes[:MISTAKES_DRAWN], *itertools.chain(*right)]
 
     def draw(rank: int) -> tuple[Image.Image, Sample, bool]:
         answer = drawn[rank]
         lines = [f"{answer.label} {answer.score:.0%}"]
         lines += [] if answer.right else [f"true: {answer.truth}"]
         lines += ["simulated data"] if result.simulated else []
-        picture = captioned(viewable(answer.sample.path, 384, brighten), lines, RIGHT if answer.right else WRONG)
-        return picture, answer.sample, answer.right
+        picture = viewable(answer.sample.path, 384, brighten)
+        if answer.sample.path in heat:
+            picture = with_heat(picture, heat[answer.sample.path])
+        return captioned(picture, lines, RIGHT if answer.right else WRONG), answer.sample, answer.right
 
     write_drawn(result, len(drawn), draw)
+    heat_maps = _heat_maps(result, answers, heat, brighten)
     write_result_page(
         "classification.html",
         result,
@@ -59,17 +52,25 @@ def write_classifier_report(
         mistakes=len(mistakes),
         pictures=[(item, data_url(viewable(item.sample.path, 224, brighten))) for item in mistakes[:MISTAKES_SHOWN]],
         brightened=brighten,
+        heat_maps=heat_maps,
+        unpictured=len({answer.truth for answer in answers}) - len(heat_maps),
     )
 
 
-def _some_right(answers: Sequence[Answer]) -> list[Answer]:
-    by_class: dict[str, list[Answer]] = {}
-    for answer in answers:
-        if answer.right:
-            by_class.setdefault(answer.truth, []).append(answer)
-    # From the surest to the least sure.
-    return [
-        group[index]
-        for group in by_class.values()
-        for index in np.unique(np.linspace(0, len(group) - 1, RIGHT_DRAWN_PER_CLASS, dtype=int))
-    ]
+def _heat_maps(result: Result, answers: Sequence[Answer], heat: Mapping[str, Heat], brighten: bool) -> list[Any]:
+    """For each class, its centre shares and its examples: right answers, then wrong ones."""
+    groups = by_outcome([answer for answer in answers if answer.sample.path in heat])
+    rows = [row for row in result.centre_shares[1:] if (row.name, True) in groups or (row.name, False) in groups]
+    if len(rows) > HEAT_MAPS_SHOWN // 2:
+        rows = sorted(rows, key=lambda row: -len(groups.get((row.name, False), ())))[: HEAT_MAPS_SHOWN // 2]
+    each = min(HEAT_MAPS_SHOWN // (2 * len(rows) or 1), RIGHT_DRAWN_PER_CLASS)
+
+    def example(answer: Answer) -> tuple[Answer, float | None, str]:
+        own = heat[answer.sample.path]
+        return answer, own.centre_share, data_url(with_heat(viewable(answer.sample.path, 160, brighten), own), 70)
+
+    def examples(row: CentreShares) -> tuple[CentreShares, list[Any]]:
+        chosen = [answer for right in (True, False) for answer in spread(groups.get((row.name, right), ()), each)]
+        return row, list(map(example, chosen))
+
+    return list(map_ahead(examples, rows))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from mmx.data import UNSPLIT, Dataset, Sample
 from mmx.data.records import by_kind
@@ -14,7 +14,7 @@ from mmx.files import replacing
 from mmx.machine import map_ahead
 from mmx.report.charts import box_sizes_url
 from mmx.report.pages import write_page
-from mmx.report.pictures import LINE_HEIGHT, data_url, draw_boxes, font, shortened, viewable
+from mmx.report.pictures import contact_sheet, data_url, draw_boxes, viewable
 
 if TYPE_CHECKING:
     from mmx.data_checking import DataCheck
@@ -66,20 +66,12 @@ def _sheet(dataset: Dataset) -> Image.Image | None:
     if not chosen:
         return None
 
-    def tile(item: tuple[str, Sample]) -> Image.Image:
+    def tile(item: tuple[str, Sample]) -> tuple[Image.Image, str]:
         split, sample = item
         picture = viewable(sample.path, TILE)
         if sample.size:
             draw_boxes(picture, sample.boxes, picture.width / sample.size[0], dataset.classes)
-        canvas = Image.new("RGB", (TILE, TILE + LINE_HEIGHT), "#1c2229")
-        canvas.paste(picture, ((TILE - picture.width) // 2, (TILE - picture.height) // 2))
         what = [split] * (split != UNSPLIT) + ([dataset.classes[sample.label]] if sample.label >= 0 else [])
-        caption = ", ".join([*["simulated"] * dataset.simulated, *what, sample.name.rpartition("/")[2]])
-        ImageDraw.Draw(canvas).text((4, TILE + 1), shortened(caption, TILE - 8), "white", font())
-        return canvas
+        return picture, ", ".join([*["simulated"] * dataset.simulated, *what, sample.name.rpartition("/")[2]])
 
-    width, height = TILE + 4, TILE + LINE_HEIGHT + 4
-    sheet = Image.new("RGB", (width * COLUMNS - 4, height * -(-len(chosen) // COLUMNS) - 4), "white")
-    for place, picture in enumerate(map_ahead(tile, chosen)):
-        sheet.paste(picture, (place % COLUMNS * width, place // COLUMNS * height))
-    return sheet
+    return contact_sheet(list(map_ahead(tile, chosen)), TILE, COLUMNS)

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mmx.data import Box, read_image
+from mmx.heat import Heat
 
 RIGHT, WRONG = "#15703a", "#b3261e"
 LINE_HEIGHT = 20
@@ -89,7 +90,31 @@ def draw_tag(
     draw.text((left + 2, top), text, "black", font(size))
 
 
-def data_url(image: Image.Image) -> str:
+def contact_sheet(tiles: Sequence[tuple[Image.Image, str]], side: int, columns: int) -> Image.Image:
+    """Pictures of at most `side` pixels, each over its caption."""
+    width, height = side + 4, side + LINE_HEIGHT + 4
+    sheet = Image.new("RGB", (width * columns - 4, height * -(-len(tiles) // columns) - 4), "white")
+    for place, (picture, caption) in enumerate(tiles):
+        canvas = Image.new("RGB", (side, side + LINE_HEIGHT), "#1c2229")
+        canvas.paste(picture, ((side - picture.width) // 2, (side - picture.height) // 2))
+        ImageDraw.Draw(canvas).text((4, side + 1), shortened(caption, side - 8), "white", font())
+        sheet.paste(canvas, (place % columns * width, place // columns * height))
+    return sheet
+
+
+def with_heat(image: Image.Image, heat: Heat) -> Image.Image:
+    """Warm where the heat is, and darkened outside what the network saw. A thin frame marks the centre."""
+    levels, seen, centre = heat.on_picture(image.size)
+    colours = matplotlib.colormaps["turbo"](np.linspace(0.2, 0.9, 256), bytes=True)[:, :3]
+    warm = Image.fromarray(colours[(levels * 255).astype(np.uint8)])
+    blend = Image.composite(warm, image, Image.fromarray((np.sqrt(levels) * 150).astype(np.uint8)))
+    picture = image.point(lambda value: value // 3)
+    picture.paste(blend.crop(seen), seen[:2])
+    ImageDraw.Draw(picture).rectangle(centre, None, "white", max(max(image.size) // 600, 1))
+    return picture
+
+
+def data_url(image: Image.Image, quality: int = 85) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=85)
+    image.save(buffer, "JPEG", quality=quality)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -62,7 +62,7 @@ def write_result_page(
         result.report,
         template,
         result=result,
-        title=model.run.folder.name if model.run else model.path.name,
+        title=model.run.name if model.run else model.path.name,
         data=Path(result.data).name,
         checkpoint=model.path.name,
         epoch=epoch,

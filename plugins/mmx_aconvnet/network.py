@@ -42,6 +42,13 @@ class AConvNet(BaseModule):
             layers.append(nn.ReLU(inplace=True))
         self.layers = nn.Sequential(*layers, nn.Dropout(dropout))
 
+    def heat_layer(self) -> tuple[nn.Module, int]:
+        """For Grad-CAM: the second block's map, and the pixels that its lack of padding loses on each side.
+
+        The last map has 3 x 3 cells, each of which sees most of the chip.
+        """
+        return [layer for layer in self.layers if isinstance(layer, nn.ReLU)][1], 6
+
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor]:
         if min(images.shape[-2:]) < SMALLEST_INPUT:
             raise ValueError(f"AConvNet needs {SMALLEST_INPUT} x {SMALLEST_INPUT} pixels or more.")

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 import mmx
-from mmx_timm.features import TimmFeatures
+from mmx_timm.backbones import TimmFeatures
 from support import python
 
 NAME = "mobilenetv3_small_050.lamb_in1k"

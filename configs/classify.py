@@ -1,0 +1,34 @@
+"""The photo classifier to start with on a laptop. Needs --data."""
+
+preprocess = dict(crop=224, resize=1.1, pad=0.45, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+model = dict(
+    type="TransferClassifier",
+    backbone=dict(
+        type="TimmEmbedding",
+        model_name="mobilenetv4_conv_small.e2400_r224_in1k",
+        in_channels=3,
+        pretrained=True,
+        frozen_stages=2,
+    ),
+    head=dict(type="LinearClsHead", num_classes=None, loss=dict(type="LabelSmoothLoss", label_smooth_val=0.1)),
+)
+train_dataloader = dict(
+    batch_size=16,
+    sampler=dict(balance=1.0),
+    dataset=dict(
+        oversize=1.0,
+        start_size=0.6,
+        pipeline=[
+            dict(type="RandomCenterZoom", zoom=(1.0, 1.6)),
+            dict(type="RandomFlip", prob=0.5),
+            dict(type="RandomColour", hue=0.01, saturation=0.3, brightness=0.3),
+        ],
+    ),
+)
+val_dataloader = dict(batch_size=16)
+optim_wrapper = dict(
+    optimizer=dict(type="AdamW", lr=5e-4, weight_decay=0.01, fused=True),
+    paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
+)
+param_scheduler = dict(type="OneCycleLR", pct_start=0.15, anneal_strategy="linear", convert_to_iter_based=True)
+train_cfg = dict(max_epochs=15)

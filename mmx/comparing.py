@@ -1,0 +1,152 @@
+"""`mmx.compare`: sets runs side by side on the images that none of them was trained on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from mmx.comparison.entries import Entry, differences, expand, group_by_recipe, measure
+from mmx.comparison.intervals import Change, changes
+from mmx.comparison.lining_up import LinedUp, line_up, objects_in
+from mmx.comparison.records import Comparison, Figure, Variant
+from mmx.comparison.rescoring import CLASS_SCORE, HEADLINE, Rescored, relabelled, rescore
+from mmx.errors import MmxError
+from mmx.files import PathLike, make_new_folder, shown
+from mmx.messages import count, some
+from mmx.runs import WORK_DIRS
+
+_FILES = ("compare.html", "runs.csv", "classes.csv")
+
+
+def compare(
+    *runs: PathLike,
+    data: PathLike | None = None,
+    data_format: str | None = None,
+    split: str | None = None,
+    out: PathLike | None = None,
+    device: str | None = None,
+) -> Comparison:
+    """Score run folders, checkpoints or exports as `mmx.test` does, and give each one's change from the first.
+
+    Runs that differ in their seed alone are taken together. The page and the tables go into the folder `out`.
+    """
+    folder = Path(out or WORK_DIRS / "comparisons").expanduser().absolute()
+    if out and (taken := [path for path in (*(folder / name for name in _FILES), folder) if path.is_file()]):
+        raise MmxError(f"{shown(taken[0])} exists, and mmx never overwrites. Name another --out.")
+    entries: list[Entry] = []
+    for path in expand(runs):
+        entries.append(measure(path, data, data_format, split, device, entries[0].task if entries else None, folder))
+    groups, task = group_by_recipe(entries), entries[0].task
+    # Digests are in no order that bears on the scores, which the intervals rely on.
+    shared = sorted(set.intersection(*(set(entry.samples) for entry in entries)))
+    lined = line_up(entries, shared)
+    truth = relabelled(entries[-1], shared, lined)
+    scored = {
+        name: [
+            rescore(
+                entry,
+                truth or relabelled(entry, list(entry.samples), lined),
+                lined,
+                entries[0].rule,
+                bool(truth) and len(groups) > 1,
+            )
+            for entry in group
+        ]
+        for name, group in groups.items()
+    }
+    labels = [label for sample in truth for label in sample.labels if label >= 0]
+    sizes = np.bincount(labels, minlength=len(lined.classes))
+    baseline = next(iter(scored.values()))
+    variants = [
+        _variant(name, groups[name], own, baseline if shared and own is not baseline else None, len(shared), sizes)
+        for name, own in scored.items()
+    ]
+    selecting = any(entry.selecting & set(shared or entry.samples) for entry in entries)
+    if not out:
+        folder = make_new_folder(folder / "-vs-".join(name.replace("/", "-")[-40:] for name in list(groups)[:2]))
+    comparison = Comparison(
+        task,
+        " and ".join(dict.fromkeys(entry.split for entry in entries)),
+        len(shared),
+        any(entry.simulated for entry in entries),
+        selecting,
+        lined.classes,
+        sizes.tolist(),
+        CLASS_SCORE[task],
+        variants,
+        differences(list(groups.values())),
+        _notes(groups, shared, lined, selecting),
+        *(folder / name for name in _FILES),
+    )
+
+    from mmx.report.comparison_page import write_comparison
+
+    write_comparison(comparison)
+    return comparison
+
+
+def _variant(
+    name: str, group: list[Entry], own: list[Rescored], baseline: list[Rescored] | None, images: int, sizes: np.ndarray
+) -> Variant:
+    keys, tables = HEADLINE[group[0].task], np.array([scored.table for scored in own])
+    moved: list[Change | None] = [None] * tables.shape[2]
+    if baseline:
+        before, first_class = np.array([scored.table for scored in baseline]), len(keys)
+        moved = changes(before[..., :first_class], tables[..., :first_class], np.full(first_class, sizes.sum()))
+        moved += changes(before[..., first_class:], tables[..., first_class:], sizes, int(np.sum(sizes > 0)))
+    figures = [
+        Figure(None, None, None)
+        if np.isnan(values).any()
+        else Figure(float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else None, change)
+        for values, change in zip(tables[:, 0].T, moved, strict=True)
+    ]
+    return Variant(
+        name,
+        [entry.path for entry in group],
+        [entry.seed for entry in group],
+        images or len(group[0].samples),
+        group[0].parameters,
+        median(entry.milliseconds for entry in group),
+        dict(zip(keys, figures, strict=False)),
+        figures[len(keys) :],
+        np.sum([scored.confusion for scored in own], axis=0),
+        [entry.history for entry in group if entry.history],
+    )
+
+
+def _notes(groups: dict[str, list[Entry]], shared: Sequence[str], lined: LinedUp, selecting: bool) -> list[str]:
+    entries = [entry for group in groups.values() for entry in group]
+    notes = ["The data is simulated: these figures say nothing about real images."] * any(e.simulated for e in entries)
+    notes += ["These images also chose checkpoints, so the figures flatter them."] * selecting
+    if not shared:
+        notes.append(
+            "The runs share no held-out image, so each is scored on its own and no change is given. --data PATH scores "
+            "them all on one set."
+        )
+    elif others := len({digest for entry in entries for digest in entry.samples}) - len(shared):
+        notes.append(f"Left out {count(others, 'image')} that not every run has among its held-out images.")
+    for name, members in zip(lined.classes, lined.members, strict=True):
+        if len(members) > 1:
+            notes.append(f"Counted as the one class '{name}', in labels and answers alike: {some(members, 12)}.")
+    if lined.partial and shared:
+        notes.append(f"Not scored, since only some of the runs have them: {some(lined.partial)}.")
+    if changed := _count_changed_labels(entries, shared, lined):
+        notes.append(f"The runs' data label {count(changed, 'image')} differently. The last run's labels are used.")
+    if len({entry.rule for entry in entries}) > 1:
+        notes.append(f"All are scored by the first run's rule, {entries[0].rule}.")
+    if shared and len(groups) > 1 and min(map(len, groups.values())) == 1:
+        notes.append(
+            "With one seed, an interval covers the choice of images but not the luck of training. Use --seeds."
+        )
+    return notes + list(dict.fromkeys(remark for entry in entries for remark in entry.remarks))
+
+
+def _count_changed_labels(entries: Sequence[Entry], shared: Sequence[str], lined: LinedUp) -> int:
+    pairs = zip(lined.classes, lined.members, strict=True)
+    common = {name: title for title, members in pairs for name in members if title not in lined.partial}
+
+    def labels(entry: Entry, digest: str) -> frozenset:
+        return frozenset((place, common[name]) for place, name in objects_in(entry, digest).items() if name in common)
+
+    return sum(len({labels(entry, digest) for entry in entries}) > 1 for digest in shared)

@@ -1,0 +1,165 @@
+"""The runs to compare: what each is, what it answers on its held-out images, and which are seeds of one another."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from mmx.config.sections import DataSettings, section
+from mmx.config.zoo import flattened
+from mmx.data import Sample
+from mmx.errors import MmxError
+from mmx.files import PathLike, shown
+from mmx.held_out import choose_held_out
+from mmx.messages import log, some
+from mmx.model import Model
+from mmx.model_loading import load
+from mmx.preprocess import read_framed, scale
+from mmx.runs import seed_runs
+
+_WARM_UPS, _TIMINGS, _TIMING_SECONDS = 2, 30, 2.0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`samples` and `outputs` are by the image's digest. An output is a label, or a table of boxes."""
+
+    path: Path
+    task: str
+    classes: list[str]
+    class_changes: dict[str, str | None]
+    facts: dict[str, Any]
+    seed: int | None
+    history: list[dict[str, float]]
+    parameters: int | None
+    milliseconds: float
+    rule: str
+    thresholds: np.ndarray | None
+    split: str
+    simulated: bool
+    selecting: set[str]
+    remarks: list[str]
+    samples: dict[str, Sample]
+    outputs: dict[str, Any]
+
+
+def expand(runs: Sequence[PathLike]) -> list[Path]:
+    """A folder from `--seeds` stands for its runs."""
+    given = [Path(os.path.abspath(os.path.expanduser(run))) for run in runs]
+    paths = list(dict.fromkeys(path for folder in given for path in seed_runs(folder) or [folder]))
+    if len(paths) < 2:
+        raise MmxError("Name two or more runs to compare, or a folder from --seeds. `mmx runs` lists them.")
+    return paths
+
+
+def measure(
+    path: Path,
+    data: PathLike | None,
+    data_format: str | None,
+    split: str | None,
+    device: str | None,
+    task: str | None,
+    out: Path,
+) -> Entry:
+    """`task` is that of the runs before, and `out` is where the comparison will go."""
+    model = load(shown(path), device=device)
+    if task not in (None, model.task):
+        raise MmxError(f"{shown(path)} is for {model.task}, and the first run for {task}. Compare runs of one task.")
+    log.info(f"Scoring {shown(path)}")
+    held = choose_held_out(model, data, data_format, split)
+    held.dataset.refuse_writing(out, "Give an --out outside it.")
+    samples = {sample.digest: sample for sample in held.samples}
+    answers = model.answers([sample.path for sample in samples.values()])
+    outputs = [answer.output if model.task == "detection" else int(answer.output.argmax()) for answer in answers]
+    return Entry(
+        path,
+        model.task,
+        model.classes,
+        section(model.settings, "data", DataSettings).class_changes,
+        _facts(model),
+        model.settings.get("randomness", {}).get("seed"),
+        model.run.history if model.run else [],
+        model.runtime.parameters,
+        _latency(model, held.samples[0]),
+        model.rule,
+        model.thresholds(),
+        held.split,
+        held.dataset.simulated,
+        set(model.card["digests"]["val"]),
+        held.remarks,
+        samples,
+        dict(zip(samples, outputs, strict=True)),
+    )
+
+
+def _latency(model: Model, sample: Sample) -> float:
+    """The network's median time for one image, in milliseconds."""
+    images = [scale(read_framed(sample.path, model.preprocess)[0], model.preprocess)]
+    times: list[float] = []
+    while len(times) <= _WARM_UPS or (len(times) < _TIMINGS and sum(times) < _TIMING_SECONDS):
+        started = perf_counter()
+        model.runtime(images, 0.0, False)
+        times.append(perf_counter() - started)
+    return 1000 * median(times[_WARM_UPS:])
+
+
+def _facts(model: Model) -> dict[str, Any]:
+    """All that can make one run differ from another, but the seed."""
+    card, settings = model.card, flattened(model.settings)
+    facts = {key: value for key, value in settings.items() if key != "randomness.seed" and "num_classes" not in key}
+    facts["classes"] = sorted(card["classes"])
+    facts |= {f"{split} images": number for split, number in card["data"].get("images", {}).items()}
+    facts["data fingerprint"] = card["data"].get("fingerprint", "")[:8]
+    facts |= {f"{name} version": version for name, version in card.get("versions", {}).items()}
+    facts |= {f"plugin {name}": item["version"] for name, item in card["plugins"].items() if item["package"] != "mmx"}
+    manifest = model.run.manifest if model.run else {}
+    facts["amp"] = manifest.get("amp") or None
+    facts["status"] = manifest["status"] if manifest.get("status", "finished") != "finished" else None
+    facts["checkpoint"] = None if model.path.name == "best.pth" else model.path.name
+    if export := card.get("export"):
+        facts["export"] = export["format"] + " INT8" * export["int8"]
+    return facts
+
+
+def group_by_recipe(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Runs that differ in their seed alone, under the name of their folder or of the first of them."""
+    groups: list[list[Entry]] = []
+    for entry in entries:
+        for group in groups:
+            if group[0].facts == entry.facts and entry.seed not in [other.seed for other in group]:
+                group.append(entry)
+                break
+        else:
+            groups.append([entry])
+    homes = [_home(group) for group in groups]
+    if len(set(homes)) < len(homes):
+        homes = [group[0].path for group in groups]
+    depth = next(n for n in range(1, 999) if len({home.parts[-n:] for home in homes}) == len(homes))
+    return {"/".join(home.parts[-depth:]): group for home, group in zip(homes, groups, strict=True)}
+
+
+def _home(group: Sequence[Entry]) -> Path:
+    first = group[0].path
+    return first.parent if first.name.startswith("seed-") and len(group) > 1 else first
+
+
+def differences(groups: Sequence[Sequence[Entry]]) -> dict[str, list[str]]:
+    """For each fact in which the groups differ, its value in each, as text."""
+    facts = [group[0].facts for group in groups]
+    shared_classes = set.intersection(*(set(own["classes"]) for own in facts))
+
+    def text(key: str, value: Any) -> str:
+        if key == "classes":
+            own = [name for name in value if name not in shared_classes]
+            return str(len(value)) + f", with {some(own)}" * bool(own)
+        return "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    keys = dict.fromkeys(key for own in facts for key in own)
+    differing = [key for key in keys if any(own.get(key) != facts[0].get(key) for own in facts)]
+    return {key: [text(key, own.get(key)) for own in facts] for key in differing}

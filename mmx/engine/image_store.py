@@ -1,0 +1,62 @@
+"""Keeps framed images for a run: in memory, and past that in a nameless file, which goes when the process does."""
+
+import mmap
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+
+from mmx.files import cache_dir
+
+Results = dict[str, Any]
+
+_LEAST_FREE_BYTES = 2 * 2**30
+
+
+class ImageStore:
+    """An image goes to disk only if that is smaller than its file, as a phone photo's is. `finish` ends the filling."""
+
+    def __init__(self, megabytes: float) -> None:
+        self.room = megabytes * 2**20
+        self.in_memory: dict[int, Results] = {}
+        self.on_disk: dict[int, tuple[Results, int, tuple[int, ...], np.dtype]] = {}
+        self.file: IO[bytes] | None = None
+        self.mapped: mmap.mmap | None = None
+        self.disk_is_full = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker that is spawned, and not forked, can't share the file."""
+        return {**vars(self), "on_disk": {}, "file": None, "mapped": None}
+
+    def wants(self, path: str, usual_bytes: int) -> bool:
+        return self.room >= usual_bytes or (not self.disk_is_full and os.path.getsize(path) > usual_bytes)
+
+    def add(self, index: int, results: Results) -> None:
+        image = results["img"]
+        if self.room >= image.nbytes:
+            self.room -= image.nbytes
+            self.in_memory[index] = results
+        elif not self.disk_is_full:
+            self.disk_is_full = True
+            with suppress(OSError):
+                cache_dir().mkdir(parents=True, exist_ok=True)
+                if shutil.disk_usage(cache_dir()).free > _LEAST_FREE_BYTES:
+                    self.file = self.file or tempfile.TemporaryFile(buffering=0, dir=cache_dir())  # noqa: SIM115
+                    start = self.file.tell()
+                    if self.file.write(image.tobytes()) == image.nbytes:
+                        self.on_disk[index] = {**results, "img": None}, start, image.shape, image.dtype
+                        self.disk_is_full = False
+
+    def finish(self) -> None:
+        if self.file:
+            with self.file:
+                self.mapped = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ) if self.on_disk else None
+
+    def get(self, index: int) -> Results | None:
+        if index not in self.on_disk:
+            return self.in_memory.get(index)
+        results, start, shape, dtype = self.on_disk[index]
+        return {**results, "img": np.ndarray(shape, dtype, self.mapped, start).copy()}

@@ -1,0 +1,26 @@
+"""A split's data loader, from its section of the config."""
+
+import copy
+from collections.abc import Sequence
+
+from mmengine.registry import DATA_SAMPLERS, DATASETS
+from torch.utils.data import DataLoader
+
+from mmx.config.reading import Settings
+from mmx.config.sections import section
+from mmx.data import Sample
+from mmx.engine.building import building
+from mmx.engine.sampler import SeededBatches
+from mmx.preprocess import Preprocess
+
+
+def build_loader(settings: Settings, split: str, samples: Sequence[Sample], classes: Sequence[str]) -> DataLoader:
+    options = copy.deepcopy(settings[f"{split}_dataloader"])
+    seed = settings["randomness"]["seed"]
+    spec = section(settings, "preprocess", Preprocess)
+    with building(f"{split}_dataloader", settings):
+        records = {"samples": samples, "classes": classes, "preprocess": spec}
+        images = DATASETS.build(options.pop("dataset"), default_args=records)
+        sampler = DATA_SAMPLERS.build(options.pop("sampler"), default_args={"dataset": images, "seed": seed})
+        batches = SeededBatches(sampler, options.pop("batch_size"), seed, options.pop("at_once", None))
+        return DataLoader(images, batch_sampler=batches, collate_fn=dict, **options)

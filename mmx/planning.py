@@ -1,0 +1,60 @@
+"""From a config and a command line to the settings and data that training would use. Imports no torch till the end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmx.config.checking import check_components
+from mmx.config.defaults import task_of
+from mmx.config.fitting import fit_to_classes, fit_to_crowding, fit_to_request
+from mmx.config.loading import load_config
+from mmx.config.pretrained import choose_weights, means_random
+from mmx.config.reading import Settings
+from mmx.config.sections import DataSettings, section
+from mmx.config.stored import to_stored
+from mmx.data import Dataset
+from mmx.data.opening import open_configured
+from mmx.data.preparing import Preparation, prepare_for_training
+from mmx.errors import MmxError
+from mmx.files import PathLike, shown
+from mmx.postprocess import build_chain, choose_steps
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Path
+    settings: Settings
+    overridden: bool
+
+    @classmethod
+    def of(
+        cls, config: PathLike, cfg_options: Mapping[str, Any] | None, weights: PathLike | None, **request: Any
+    ) -> "Plan":
+        """`request` holds the options of `fit_to_request`."""
+        path, settings = load_config(config, cfg_options, random_start=means_random(weights))
+        fit_to_request(settings, **request)
+        choose_weights(settings, weights)
+        settings["postprocess"] = choose_steps(settings["postprocess"], None)
+        build_chain(settings["postprocess"])
+        return cls(path, settings, bool(cfg_options))
+
+    def open_data(self, data: PathLike | None, data_format: str | None) -> Dataset:
+        dataset = open_configured(section(self.settings, "data", DataSettings), data, data_format)
+        self.settings["data"].update(path=dataset.source, **({"format": data_format} if data_format else {}))
+        dataset.refuse_other_task(task_of(self.settings), self.config.name)
+        return dataset
+
+    def fit_to(self, dataset: Dataset) -> Preparation:
+        settings = self.settings
+        prepared = prepare_for_training(dataset, section(settings, "data", DataSettings))
+        fit_to_classes(settings, len(dataset.classes))
+        if dataset.task == "detection":
+            fit_to_crowding(settings, max(len(sample.boxes) for sample in dataset.splits["train"]))
+        # Only to refuse what can't be stored, before the slow imports.
+        to_stored(settings)
+        try:
+            check_components({key: value for key, value in settings.items() if key != "data"})
+        except MmxError as error:
+            raise MmxError(f"{shown(self.config)}{' with --cfg-options' * self.overridden}: {error}") from None
+        return prepared

@@ -1,0 +1,68 @@
+"""Writes a comparison's page and its CSV tables."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from mmx.comparison.records import Comparison, Figure
+from mmx.files import replacing
+from mmx.messages import title_of
+from mmx.prediction.formats import spreadsheet_safe
+from mmx.report.charts import overlay_url
+from mmx.report.pages import write_page
+from mmx.report.writing import MAX_MATRIX_CLASSES
+
+
+def write_comparison(comparison: Comparison) -> None:
+    variants, classes = comparison.variants, comparison.classes
+    histories = {item.name: item.histories for item in variants if item.histories}
+    score = "map" if comparison.task == "detection" else "macro_f1"
+    charts = {
+        f"Validation {title_of(score)}": (score, "epoch", True),
+        "The same by time": (score, "seconds", True),
+        "Training loss": ("train_loss", "epoch", False),
+        **({"Validation loss": ("val_loss", "epoch", False)} if comparison.task == "classification" else {}),
+    }
+    write_page(
+        comparison.report,
+        "comparison.html",
+        comparison=comparison,
+        variants=variants,
+        curves={title: overlay_url(histories, *chart) for title, chart in charts.items() if histories},
+        matrices=len(classes) <= MAX_MATRIX_CLASSES,
+    )
+    rows = [
+        {
+            "name": item.name,
+            "runs": len(item.runs),
+            "images": item.images,
+            "simulated": comparison.simulated,
+            **{
+                column: value for key, figure in item.metrics.items() for column, value in _columns(key, figure).items()
+            },
+            "parameters": item.parameters,
+            "milliseconds": round(item.milliseconds, 2),
+            **{key: values[place] for key, values in comparison.differences.items()},
+        }
+        for place, item in enumerate(variants)
+    ]
+    _write_csv(comparison.table, rows)
+    rows = [
+        {"name": item.name, "class": name, "size": size, **_columns(comparison.class_score, figure)}
+        for item in variants
+        for name, size, figure in zip(classes, comparison.sizes, item.per_class, strict=True)
+    ]
+    _write_csv(comparison.class_table, rows)
+
+
+def _columns(key: str, figure: Figure) -> dict[str, Any]:
+    return {
+        key if part == "mean" else f"{key}_{part}": round(value, 5) if isinstance(value, float) else value
+        for part, value in figure.to_json().items()
+    }
+
+
+def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        lines = [list(rows[0]), *(row.values() for row in rows)]
+        csv.writer(file, lineterminator="\n").writerows(map(spreadsheet_safe, line) for line in lines)
