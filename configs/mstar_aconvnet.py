@@ -3,6 +3,7 @@
 _base_ = "mmx::_base_/aconvnet.py"
 
 data = dict(val_fraction=0.1)
+scene = dict(finder=dict(type="CFAR"))
 train_dataloader = dict(
     batch_size=16,
     dataset=dict(

@@ -22,11 +22,13 @@ from mmx.held_out import calibration_images, choose_held_out, spread
 from mmx.messages import log
 from mmx.model import Model
 from mmx.model_loading import load
-from mmx.plugins import Exporter, PostProcessor
+from mmx.plugins import Exporter, Finder, PostProcessor
+from mmx.plugins.declarations import Declaration
 from mmx.plugins.manager import lookup, owner_of, resolve
 from mmx.preprocess import frame, read_framed, scale
+from mmx.rejection import levels_of
 from mmx.runs import FORMAT_VERSION
-from mmx.scoring import score_boxes, score_labels
+from mmx.scoring import score_model
 
 if TYPE_CHECKING:
     from mmx.engine.tracing import Network
@@ -34,11 +36,23 @@ if TYPE_CHECKING:
 MOST_COMPARED, CALIBRATION_IMAGES, TIMED_IMAGES = 2000, 200, 50
 MOST_LOSS, MOST_INT8_LOSS = 0.002, 0.01
 # For each of the network's outputs: pixels of the input, or a probability.
-_TOLERANCE = {"boxes": 0.1, "scores": 0.002}
+_TOLERANCE = {"boxes": 0.1, "scores": 0.002, "familiarity": 0.002}
 # Of mmx's own dependencies, those that `mmx predict` uses with an export.
-_DEPLOYED = ("av", "click", "joblib", "matplotlib", "numpy", "pillow", "platformdirs", "pluggy", "rich", "tifffile")
+_DEPLOYED = (
+    "av",
+    "click",
+    "joblib",
+    "matplotlib",
+    "numpy",
+    "pillow",
+    "platformdirs",
+    "pluggy",
+    "rich",
+    "tifffile",
+    "imagecodecs",
+)
 _FIXED_SIZE = "If the network needs one size, give it one: --cfg-options preprocess.crop=N."
-_SECTIONS = ("preprocess", "postprocess", "data", "val_cfg")
+_SECTIONS = ("preprocess", "postprocess", "reject", "scene", "data", "val_cfg")
 
 
 @dataclass(frozen=True)
@@ -108,6 +122,10 @@ def export(
         "settings": to_stored({**{key: source.settings.get(key) for key in _SECTIONS}, "postprocess": steps}),
         "export": {"format": format, "int8": int8, "selection": network.selection},
     }
+    if "familiarity" not in network.outputs:
+        card.pop("familiarity", None)
+    elif int8 and held.selecting < len(held.samples):
+        raise MmxError("--int8 must set the threshold for unknown images anew, on the run's own validation images.")
     calibration = None
     if int8:
         chosen = spread(calibration_images(held), CALIBRATION_IMAGES)
@@ -134,11 +152,18 @@ def export(
                 f"The export scores {after.score:.2%}, and the model {before.score:.2%}, so it was not written. {fix} "
                 f"--max-loss {np.ceil((before.score - after.score) * 1000) / 1000}."
             )
+        if int8 and "familiarity" in card:
+            # Rounding moves the scores, so the threshold has to come from the export's own.
+            found = loaded.answers([sample.path for sample in samples])
+            card["familiarity"] = levels_of(np.array([answer.familiarity for answer in found]))
+            made = Path(scratch, "again", path.name)
+            made.parent.mkdir()
+            exporter.write(network, made, json.dumps(card), calibration, careful)
         # The model's own file last: without it, the rest is not taken for an export.
         for file in sorted(made.parent.iterdir(), key=lambda file: file.name == path.name):
             with replacing(path.with_name(file.name)) as part:
                 shutil.copyfile(file, part)
-    write_text(requirements, _requirements(exporter.REQUIREMENTS, declaration, steps))
+    write_text(requirements, _requirements(exporter.REQUIREMENTS, [declaration, *_light_components(source, steps)]))
     return Exported(path, requirements, format, int8, held.split, len(samples), held.dataset.simulated, before, after)
 
 
@@ -197,21 +222,20 @@ def _compare_outputs(network: "Network", made: Model, sample: Sample) -> None:
 
 def _measure(model: Model, samples: Sequence[Sample]) -> Measured:
     paths = [sample.path for sample in samples]
-    metrics: Mapping[str, float | None]
-    if model.task == "detection":
-        metrics = score_boxes(samples, model.detections(paths), model.classes, model.rule, model.thresholds())[
-            0
-        ].metrics
-    else:
-        metrics = score_labels(samples, model.probabilities(paths).argmax(axis=1), model.classes)[0].metrics
+    metrics = score_model(model, samples, model.rule, model.thresholds()).metrics
     started = perf_counter()
-    timed = model.predict(paths[:TIMED_IMAGES], postprocess="none")
+    timed = model.predict(paths[:TIMED_IMAGES], postprocess="none", scene=None if model.task == "detection" else False)
     return Measured(metrics, (perf_counter() - started) * 1000 / len(timed))
 
 
-def _requirements(runtime: Sequence[str], exporter: Exporter, steps: Sequence[Mapping[str, Any]]) -> str:
+def _light_components(model: Model, steps: Sequence[Mapping[str, Any]]) -> list[Declaration]:
+    finders = [lookup(Finder, scene["finder"]["type"])] if (scene := model.settings.get("scene")) else []
+    return [*finders, *(lookup(PostProcessor, step["type"]) for step in steps)]
+
+
+def _requirements(runtime: Sequence[str], used: Sequence[Declaration]) -> str:
     own = [str(wanted) for wanted in map(Requirement, requires("mmx") or ()) if wanted.name in _DEPLOYED]
-    owners = {owner_of(item).package for item in (exporter, *(lookup(PostProcessor, step["type"]) for step in steps))}
+    owners = {owner_of(item).package for item in used}
     lines = [
         "# For `mmx predict` with this export. Then install mmx's own wheel or checkout with `pip install --no-deps`.",
         *(f"# The same for the plugin {package}." for package in sorted(owners - {"mmx"})),

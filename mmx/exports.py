@@ -47,7 +47,7 @@ class ExportRuntime:
     def __call__(self, images: Sequence[np.ndarray], least_score: float, side_by_side: bool) -> Sequence[np.ndarray]:
         outputs = [self.session.run(image[None], side_by_side) for image in images]
         if self.card["task"] == "classification":
-            return [probabilities[0] for (probabilities,) in outputs]
+            return [np.hstack(parts)[0] for parts in outputs]
         return [select(boxes[0], scores[0], self.card["export"]["selection"], least_score) for boxes, scores in outputs]
 
     def report_sections(self, box_sizes: np.ndarray) -> list[tuple[str, str, Any]]:

@@ -26,7 +26,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`seen` counts the images left out as copies of training images, and `selecting` those used in validation."""
+    """`seen` counts the images left out as copies of training images, and `selecting` those used in validation.
+
+    `unknown` holds the images of classes that the model doesn't know, in the data's own labels, if it can reject them.
+    """
 
     dataset: Dataset
     split: str
@@ -34,6 +37,7 @@ class HeldOut:
     remarks: list[str]
     seen: int
     selecting: int
+    unknown: list[Sample]
 
 
 def choose_held_out(
@@ -53,8 +57,10 @@ def choose_held_out(
         asked = "val"
     remembered = load_fingerprints(model.run)
     split, samples, twins, remarks = _choose_samples(model, dataset, asked, own_data, remembered)
-    samples, unknown = _match_classes(samples, dataset, model.classes)
-    remarks += unknown
+    unknown = [sample for sample in samples if _is_unknown(sample, dataset, model)]
+    samples, left_out = _match_classes(samples, dataset, model.classes)
+    remarks += dataset.remarks(split) + ([] if unknown else left_out)
+    unknown = partition_copies(unknown, model.card["digests"]["train"], twins)[0]
 
     unseen, seen = partition_copies(samples, model.card["digests"]["train"], twins)
     if keep_leaks or (own_data and (configured.keep_leaks or asked == "train")):
@@ -73,7 +79,19 @@ def choose_held_out(
     if model.card["data"]["simulated"] and not dataset.simulated:
         remarks.append("The model was trained on simulated data.")
     selecting = len(partition_copies(samples, model.card["digests"]["val"], twins)[1])
-    return HeldOut(dataset, split, samples, model.card["data"]["remarks"] + remarks, len(seen), selecting)
+    return HeldOut(
+        dataset,
+        split,
+        samples,
+        list(dict.fromkeys(model.card["data"]["remarks"] + remarks)),
+        len(seen),
+        selecting,
+        unknown,
+    )
+
+
+def _is_unknown(sample: Sample, dataset: Dataset, model: Model) -> bool:
+    return model.settings.get("reject") is not None and dataset.classes[sample.label] not in model.classes
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
@@ -119,10 +137,11 @@ def _choose_samples(
 
     digests = {part: set(model.card["digests"][part]) for part in ("train", "val")}
     parts = {part: [sample for sample in samples if sample.digest in digests[part]] for part in digests}
-    new = len(samples) - sum(map(len, parts.values()))
+    unknown = [sample for sample in samples if _is_unknown(sample, dataset, model)]
+    new = len(samples) - sum(map(len, parts.values())) - len(unknown)
     if parts["val"] and len(parts["train"]) >= len(digests["train"]) / 2 and (asked or own_data or not new):
         notes = [f"{count(new, 'image')} that the run never used are not scored. --split {name} scores them."]
-        return asked or "val", parts[asked or "val"], twins, notes if new and name == UNSPLIT else []
+        return asked or "val", parts[asked or "val"] + unknown, twins, notes if new and name == UNSPLIT else []
     return choose_split(dataset, asked), samples, twins, []
 
 

@@ -10,15 +10,18 @@ from typing import Any, Protocol
 import numpy as np
 
 from mmx.config.reading import Settings
+from mmx.config.sections import optional_section
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import log, progress
 from mmx.metrics.boxes import USUAL_THRESHOLD, Detections, fixed_thresholds
 from mmx.postprocess import Boxes, build_chain, choose_steps
 from mmx.prediction.records import Frame, Prediction
-from mmx.prediction.running import Answer, Request, answers, predictions
-from mmx.prediction.sources import find_inputs
+from mmx.prediction.running import Answer, Request, Spoil, answers, predictions
+from mmx.prediction.scenes import SCENE_CHIPS, SceneSearch, SceneSettings
+from mmx.prediction.sources import Inputs, find_inputs
 from mmx.preprocess import Preprocess
+from mmx.rejection import Rejector, RejectSettings
 from mmx.runs import Run
 
 
@@ -33,7 +36,7 @@ class Runtime(Protocol):
     def __call__(self, images: Sequence[np.ndarray], least_score: float, side_by_side: bool) -> Sequence[np.ndarray]:
         """For each preprocessed image (H, W, C), its class probabilities or its table of boxes in input pixels.
 
-        Boxes under `least_score` are not needed.
+        A classifier that rejects appends the scores of `mmx.rejection`. Boxes under `least_score` are not needed.
         """
 
     def report_sections(self, box_sizes: np.ndarray) -> list[tuple[str, str, Any]]:
@@ -92,33 +95,69 @@ class Model:
         if given and self.task == "detection":
             raise MmxError(f"--{given[0]} is for classifiers, and {shown(self.path)} is a detector.")
 
+    def rejector(self, keep: float | None = None) -> Rejector | None:
+        """As the `reject` section says, if there is one. With `keep`, there always is."""
+        settings = optional_section(self.settings, "reject", RejectSettings)
+        if settings is None and keep is None:
+            return None
+        if "familiarity" not in self.card:
+            raise MmxError(
+                f"{shown(self.path)} has no threshold for unknown images: only best.pth of a finished run with "
+                "--reject has. Train so, or go without: --cfg-options reject=None scene=None."
+            )
+        settings = settings or RejectSettings()
+        return Rejector(settings.score, keep or settings.keep, self.card["familiarity"][settings.score])
+
     def request(
         self,
+        inputs: Inputs | None = None,
         conf: float | None = None,
         postprocess: str | None = None,
         top: int | None = None,
         tile: int | None = None,
         overlap: float = 0.2,
         explain: bool = False,
+        scene: bool | None = None,
     ) -> Request:
-        thresholds, steps = self.thresholds(conf), choose_steps(self.settings.get("postprocess"), postprocess)
-        self.refuse_for_classifier(tile=tile, postprocess=steps or None)
-        self.refuse_for_detector(top=top, explain=explain or None)
+        """A classifier with a `scene` section searches all `inputs` if one is large, unless `scene` says otherwise."""
+        steps = choose_steps(self.settings.get("postprocess"), postprocess)
+        self.refuse_for_detector(top=top, explain=explain or None, scene=scene)
+        self.refuse_for_classifier(tile=tile)
         if explain and not hasattr(self.runtime, "explain"):
             raise MmxError(f"--explain needs gradients, and {shown(self.path)} is an export. Name its run.")
-        if self.task == "detection" and thresholds is None:
-            thresholds = np.full(len(self.classes), USUAL_THRESHOLD)
         # Tried now, so that a mistake in a step shows before any work.
         build_chain(steps)(Boxes(np.empty((0, 6)), self.classes))
-        return Request(thresholds, steps, top, tile, overlap, explain)
+        settings, longest_chip = optional_section(self.settings, "scene", SceneSettings), None
+        if scene and not settings:
+            raise MmxError(
+                f"--scene needs a classifier whose config has a scene section, and {shown(self.path)} has none."
+            )
+        if settings and scene is None:
+            longest_chip = SCENE_CHIPS * settings.chip_side(self.preprocess)
+            scene = bool(inputs and inputs.any_longer_than(longest_chip))
+        if settings and scene:
+            if top or explain:
+                raise MmxError(
+                    "--top and --explain are for chips, and this is a scene. --no-scene classifies its centre."
+                )
+            rejector = self.rejector(settings.keep)
+            assert rejector is not None
+            search = SceneSearch(settings, settings.chip_side(self.preprocess), rejector)
+            return Request(fixed_thresholds(conf or 0, len(self.classes)), steps, search=search)
+        self.refuse_for_classifier(postprocess=(steps if postprocess or not settings else None) or None)
+        thresholds = self.thresholds(conf)
+        if self.task == "detection" and thresholds is None:
+            thresholds = np.full(len(self.classes), USUAL_THRESHOLD)
+        return Request(thresholds, steps, top, tile, overlap, explain, self.rejector(), longest_chip=longest_chip)
 
     def stream(self, sources: Any, conf: float | None = None, **options: Any) -> Generator[Prediction, None, None]:
         """A result for each image and frame, as it comes. One that can't be read has an `error`, and is warned of.
 
         A source is a file, a folder, a pattern, a URL, a camera's number, an RGB array or a PIL image. `conf`,
-        `postprocess`, `top`, `tile`, `overlap` and `explain` are as the options of `mmx predict`.
+        `postprocess`, `top`, `tile`, `overlap`, `explain` and `scene` are as the options of `mmx predict`.
         """
-        request, inputs = self.request(conf, **options), find_inputs(sources)
+        inputs = find_inputs(sources)
+        request = self.request(inputs, conf, **options)
         with closing(predictions(self, inputs.frames(), inputs.many, request)) as found:
             for _, result in found:
                 if result.error:
@@ -140,10 +179,10 @@ class Model:
         """All of a detector's raw boxes, however unsure, from image files."""
         return Detections.of([answer.output for answer in self.answers(paths)])
 
-    def answers(self, paths: Sequence[PathLike], explain: bool = False) -> Iterator[Answer]:
+    def answers(self, paths: Sequence[PathLike], explain: bool = False, spoil: Spoil | None = None) -> Iterator[Answer]:
         """The network's raw answer for each image file. It raises for one that can't be read."""
         frames = (Frame(os.fspath(path), "") for path in paths)
-        found = answers(self, frames, many=len(paths) > 1, explain=explain)
+        found = answers(self, frames, many=len(paths) > 1, explain=explain, spoil=spoil)
         with progress("Explaining" if explain else "Predicting") as advance, closing(found):
             for done, answer in enumerate(found):
                 if answer.frame.error:

@@ -9,7 +9,7 @@ from typing import Any
 from mmx.config.defaults import task_of
 from mmx.config.overrides import key_outside
 from mmx.config.reading import Settings
-from mmx.config.sections import override_with_steps, section
+from mmx.config.sections import judges_familiarity, override_with_steps, section
 from mmx.config.stored import from_stored
 from mmx.errors import MmxError
 from mmx.exports import ExportRuntime, find_export
@@ -21,7 +21,7 @@ from mmx.preprocess import Preprocess
 from mmx.runs import find_checkpoint
 from mmx.weights import Weights
 
-_EXPORT_SECTIONS = ("preprocess", "postprocess", "data")
+_EXPORT_SECTIONS = ("preprocess", "postprocess", "reject", "scene", "data")
 
 
 def load(
@@ -78,7 +78,13 @@ def _load_checkpoint(
             log.warning("Using the checkpoint's preprocess, not the config's. --cfg-options can change it.")
         settings.update(model=written["model"], default_scope=written["default_scope"])
         settings["postprocess"] = written["postprocess"]
+        settings.update({key: written[key] for key in ("reject", "scene") if key in written})
+        # The config says which images to test on, as in OpenMMLab.
+        settings["data"]["options"] = written["data"].get("options", {})
         fit_to_classes(settings, len(card["classes"]))
+    if judges_familiarity(settings) and "familiarity" not in card and not written:
+        log.warning(f"{shown(path)} rejects nothing and searches no scene: only a finished run's best.pth can.")
+        settings.update(reject=None, scene=None)
     override_with_steps(settings, overrides, postprocess)
     try:
         runtime = TorchRuntime(settings, weights, path, device, trusted=bool(config))

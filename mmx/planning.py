@@ -11,14 +11,21 @@ from mmx.config.fitting import fit_to_classes, fit_to_crowding, fit_to_request
 from mmx.config.loading import load_config
 from mmx.config.pretrained import choose_weights, means_random
 from mmx.config.reading import Settings
-from mmx.config.sections import DataSettings, section
+from mmx.config.sections import DataSettings, judges_familiarity, optional_section, section
 from mmx.config.stored import to_stored
-from mmx.data import Dataset
+from mmx.data import UNSPLIT, Dataset
+from mmx.data.classes import change_classes, refuse_unknown
+from mmx.data.names import class_name
 from mmx.data.opening import open_configured
-from mmx.data.preparing import Preparation, prepare_for_training
+from mmx.data.preparing import Preparation, prepare_for_training, refuse_misspelt_classes
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
-from mmx.postprocess import build_chain, choose_steps
+from mmx.messages import log, some
+from mmx.plugins import Finder
+from mmx.postprocess import build_chain, build_light, choose_steps
+from mmx.prediction.scenes import SceneSettings
+from mmx.preprocess import Preprocess
+from mmx.rejection import UNKNOWN, RejectSettings
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,12 @@ class Plan:
         choose_weights(settings, weights)
         settings["postprocess"] = choose_steps(settings["postprocess"], None)
         build_chain(settings["postprocess"])
+        if judges_familiarity(settings) and task_of(settings) == "detection":
+            raise MmxError("--reject, reject and scene are for classifiers, and this config is a detector's.")
+        optional_section(settings, "reject", RejectSettings)
+        if scene := optional_section(settings, "scene", SceneSettings):
+            build_light(Finder, scene.finder, "scene.finder")
+            scene.chip_side(section(settings, "preprocess", Preprocess))
         return cls(path, settings, bool(cfg_options))
 
     def open_data(self, data: PathLike | None, data_format: str | None) -> Dataset:
@@ -47,6 +60,8 @@ class Plan:
 
     def fit_to(self, dataset: Dataset) -> Preparation:
         settings = self.settings
+        if reject := optional_section(settings, "reject", RejectSettings):
+            _set_aside_unknown(dataset, reject)
         prepared = prepare_for_training(dataset, section(settings, "data", DataSettings))
         fit_to_classes(settings, len(dataset.classes))
         if dataset.task == "detection":
@@ -58,3 +73,20 @@ class Plan:
         except MmxError as error:
             raise MmxError(f"{shown(self.config)}{' with --cfg-options' * self.overridden}: {error}") from None
         return prepared
+
+
+def _set_aside_unknown(dataset: Dataset, reject: RejectSettings) -> None:
+    """The named classes, and those with no training image, reach neither the head nor the threshold."""
+    refuse_misspelt_classes(dataset)
+    unknown: dict[str, None] = dict.fromkeys(map(class_name, reject.unknown))
+    refuse_unknown(unknown, dataset)
+    if trained := {sample.label for _, sample in dataset.samples(("train", UNSPLIT))}:
+        unknown |= {name: None for label, name in enumerate(dataset.classes) if label not in trained}
+    change_classes(dataset, unknown)
+    if UNKNOWN in dataset.classes:
+        raise MmxError(
+            f"The class '{UNKNOWN}' can't be told from a rejection. Train on it under another name with data.rename, "
+            f"or test the rejection on it with --cfg-options reject.unknown=[{UNKNOWN}]."
+        )
+    if unknown:
+        log.info(f"Kept out of training and validation, as unknown: {some(list(unknown))}")

@@ -10,6 +10,7 @@ import numpy as np
 from mmx.config.checking import check_keys
 from mmx.errors import MmxError, describe, did_you_mean
 from mmx.plugins import PostProcessor
+from mmx.plugins.declarations import LightComponent
 from mmx.plugins.manager import lookup, resolve
 
 NO_POSTPROCESS = "none"
@@ -61,7 +62,7 @@ def choose_steps(configured: Any, asked: str | Sequence[str] | None) -> list[dic
 
 def build_chain(steps: Sequence[dict[str, Any]]) -> Callable[[Boxes], Boxes]:
     """New instances, since one may remember the frames that it has seen."""
-    processors = [(step["type"], _build(step)) for step in steps]
+    processors = [(step["type"], build_light(PostProcessor, step, "postprocess")) for step in steps]
 
     def chain(boxes: Boxes) -> Boxes:
         for name, processor in processors:
@@ -73,14 +74,15 @@ def build_chain(steps: Sequence[dict[str, Any]]) -> Callable[[Boxes], Boxes]:
     return chain
 
 
-def _build(step: dict[str, Any]) -> Callable[[Boxes], Boxes]:
-    options = {key: value for key, value in step.items() if key != "type"}
-    kind = resolve(lookup(PostProcessor, step["type"]))
-    check_keys(options, inspect.signature(kind).parameters, f"postprocess ({step['type']})")
+def build_light(kind: type[LightComponent], config: dict[str, Any], where: str) -> Any:
+    """Without MMEngine's registries, which a deployment machine doesn't have."""
+    options = {key: value for key, value in config.items() if key != "type"}
+    component = resolve(lookup(kind, config["type"]))
+    check_keys(options, inspect.signature(component).parameters, f"{where} ({config['type']})")
     try:
-        return kind(**options)
+        return component(**options)
     except (TypeError, ValueError) as error:
-        raise MmxError(f"The post-processor '{step['type']}' can't be built: {describe(error)}") from None
+        raise MmxError(f"The {kind.role} '{config['type']}' can't be built: {describe(error)}") from None
 
 
 def chosen_labels(boxes: Boxes, names: Sequence[str] | None) -> np.ndarray:

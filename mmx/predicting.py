@@ -21,6 +21,8 @@ from mmx.streaming import ahead
 
 FORMATS = (*TEXT_FORMATS, "yolo")
 _RESULTS_AHEAD = 4
+# A scene is looked at zoomed in, about this many chips across.
+_CHIPS_IN_VIEW = 8
 
 
 @dataclass
@@ -64,8 +66,9 @@ def predict(
     else:
         steps = options.pop("postprocess", None)
         loaded = load(model, config=config, device=device, postprocess=steps, cfg_options=cfg_options)
-    request, inputs = loaded.request(**options), find_inputs(sources)
-    if loaded.task != "detection" and (crops or format in ("yolo", "coco")):
+    inputs = find_inputs(sources)
+    request = loaded.request(inputs, **options)
+    if request.thresholds is None and (crops or format in ("yolo", "coco")):
         raise MmxError(f"{'--crops' if crops else f'--format {format}'} is for detectors, and this is a classifier.")
     draw = (request.explain or (out is not None and format is None)) if draw is None else draw
 
@@ -75,7 +78,16 @@ def predict(
         if out is not None or draw or crops or format == "yolo":
             path = claim_folder(None if out is None else Path(out), loaded.name, inputs.folders)
             folder = stack.enter_context(
-                closing(OutputFolder(path, loaded, format == "yolo", draw, crops, request.tile))
+                closing(
+                    OutputFolder(
+                        path,
+                        loaded,
+                        format == "yolo",
+                        draw,
+                        crops,
+                        request.search.chip * _CHIPS_IN_VIEW if request.search else request.tile,
+                    )
+                )
             )
             if format == "yolo":
                 summary.results = path / "labels"
@@ -119,4 +131,9 @@ def predict(
 
 def _text_format(kind: type[TextFormat], file: TextIO, model: Model, request: Request) -> TextFormat:
     ids = model.card.get("category_ids") or range(1, len(model.classes) + 1)
-    return kind(file, model.task, dict(zip(model.classes, ids, strict=True)), request.explain)
+    return kind(
+        file,
+        "classification" if request.thresholds is None else "detection",
+        dict(zip(model.classes, ids, strict=True)),
+        request.explain,
+    )

@@ -1,6 +1,6 @@
 """What `train`, `test` and `eval` return, and what must be said beside its figures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from mmx.messages import count, some
 from mmx.metrics.classification import ClassificationScores, ConfusedPair, most_confused, wilson_interval
 from mmx.metrics.detection import DetectionScores
+from mmx.metrics.rejection import RejectionScores
 
 Scores = ClassificationScores | DetectionScores
 
@@ -31,6 +32,19 @@ class CentreShares:
     wrong: float | None
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """The metrics at each level of a corruption."""
+
+    corruption: str
+    seed: int
+    rows: Sequence[tuple[float, Mapping[str, float | None]]]
+
+    def to_json(self) -> dict[str, Any]:
+        levels = [{"level": level, "metrics": metrics} for level, metrics in self.rows]
+        return {"name": self.corruption, "seed": self.seed, "levels": levels}
+
+
 @dataclass
 class Result:
     split: str
@@ -46,6 +60,8 @@ class Result:
     seen_left_out: int = 0
     # For all images, and then for each class.
     centre_shares: list[CentreShares] = field(default_factory=list)
+    rejection: RejectionScores | None = None
+    sweep: Sweep | None = None
     run: Path | None = None
     checkpoint: Path | None = None
     report: Path | None = None
@@ -53,7 +69,8 @@ class Result:
 
     @property
     def metrics(self) -> Mapping[str, float | None]:
-        return self.scores.metrics
+        auroc = self.rejection.auroc.get(self.rejection.score) if self.rejection else None
+        return self.scores.metrics if auroc is None else {**self.scores.metrics, "auroc": auroc}
 
     @property
     def used_for_selection(self) -> bool:
@@ -98,6 +115,8 @@ class Result:
             "confusion": self.scores.confusion.tolist(),
             "most_confused": [asdict(pair) for pair in self.most_confused],
             **({"centre_shares": [asdict(item) for item in self.centre_shares]} if self.centre_shares else {}),
+            **({"rejection": self.rejection.to_json()} if self.rejection else {}),
+            **({"corruption": self.sweep.to_json()} if self.sweep else {}),
             "by_folder": [asdict(item) for item in self.by_folder],
             "seen_left_out": self.seen_left_out,
             **({"metric": self.scores.metric} if isinstance(self.scores, DetectionScores) else {}),

@@ -1,7 +1,7 @@
 """From a split's samples and the predictions for them to scores, in all and by sub-folder."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from mmx.metrics.classification import ClassificationScores, score_classificatio
 from mmx.metrics.detection import DetectionScores, score_detection
 from mmx.postprocess import Boxes, build_chain
 from mmx.results import FolderScore, Scores
+
+if TYPE_CHECKING:
+    from mmx.model import Model
+    from mmx.prediction.running import Spoil
 
 MOST_SUBFOLDERS = 200
 
@@ -41,6 +45,16 @@ def score_boxes(
         return score_detection(*part, classes, metric, scores.thresholds)
 
     return scores, _by_subfolder(samples, score_part)
+
+
+def score_model(
+    model: "Model", samples: Sequence[Sample], rule: str, thresholds: np.ndarray | None, spoil: "Spoil | None" = None
+) -> Scores:
+    """Of its raw answers."""
+    outputs = [answer.output for answer in model.answers([sample.path for sample in samples], spoil=spoil)]
+    if model.task == "detection":
+        return score_detection(Truths.of(samples), Detections.of(outputs), model.classes, rule, thresholds)
+    return score_classification(np.array([sample.label for sample in samples]), np.argmax(outputs, 1), model.classes)
 
 
 def box_notes(samples: Sequence[Sample], scores: DetectionScores, thresholds_given: bool) -> list[str]:

@@ -44,17 +44,28 @@ def train(
     weights: PathLike | None = None,
     freeze: Sequence[str] = (),
     seed: int | None = None,
+    reject: bool = False,
     amp: bool = False,
     device: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Result:
     """Train into a new run folder, and return the best checkpoint's scores on the validation split.
 
-    `weights` is a run, a checkpoint or a URL to start from, or "none" for random weights.
+    `weights` is a run, a checkpoint or a URL to start from, or "none" for random weights. `reject` lets a
+    classifier answer "unknown".
     """
     started = monotonic()
     plan = Plan.of(
-        config, cfg_options, weights, epochs=epochs, time=time, imgsz=imgsz, batch=batch, seed=seed, freeze=freeze
+        config,
+        cfg_options,
+        weights,
+        epochs=epochs,
+        time=time,
+        imgsz=imgsz,
+        batch=batch,
+        seed=seed,
+        freeze=freeze,
+        reject=reject,
     )
     config_path, settings = plan.config, plan.settings
     work_dir = work_dir or settings.get("work_dir")
@@ -150,7 +161,8 @@ def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict
             "images": {name: len(samples) for name, samples in dataset.splits.items()},
             "val_carved": prepared.carved,
             "leaks_left_out": len(prepared.left_out),
-            "remarks": [f"Too few training images to learn from: {some(scarce)}."] if scarce else [],
+            "remarks": [f"Too few training images to learn from: {some(scarce)}."] * bool(scarce)
+            + dataset.remarks("train"),
         },
         "plugins": {plugin.name: {"package": plugin.package, "version": plugin.version} for plugin in used},
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},

@@ -9,7 +9,8 @@ from typing import Any
 class Weights:
     """`tensors` are named as in the model's `state_dict`. `fits` is a sentence on which config they are for.
 
-    `input_size` is the side of the images that they were trained on, if the file tells.
+    `input_size` is the side of the images that they were trained on, if the file tells. `known_features` are those
+    of the training images, in an mmx classifier that rejects.
     """
 
     tensors: Mapping[str, Any]
@@ -17,6 +18,7 @@ class Weights:
     classes: list[str] = field(default_factory=list)
     fits: str = ""
     input_size: int | None = None
+    known_features: Any = None
 
 
 class StandIn:

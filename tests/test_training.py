@@ -125,8 +125,12 @@ def test_every_shipped_config_trains(name, tmp_path, few_shapes):
     if task_of(settings) == "detection":
         smallest = {"model.scale": "n"} if "scale" in settings["model"] else {}
         result = mmx.train(name, data=few_shapes, epochs=1, imgsz=64, weights="none", cfg_options=smallest)
+    elif "model_name" in settings["model"]["backbone"]:
+        data, smallest = write_classes(tmp_path, {"across": 2, "down": 2}), {"model.backbone.model_name": "test_resnet"}
+        result = mmx.train(name, data=data, epochs=1, imgsz=64, weights="none", cfg_options=smallest)
     else:
-        result = mmx.train(name, data=write_classes(tmp_path, {"across": 2, "down": 2}), epochs=1)
+        data = write_classes(tmp_path, {"across": 2, "down": 2})
+        result = mmx.train(name, data=data, data_format="folders", epochs=1)
     assert (result.split, result.images, result.used_for_selection) == ("val", 2, True)
     assert Path(result.checkpoint).exists()
 

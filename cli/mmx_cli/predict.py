@@ -26,6 +26,7 @@ from mmx_cli.printing import open_in_viewer
 @click.option("--explain", is_flag=True, help="Draw where a classifier looked, as Grad-CAM heat maps.")
 @click.option("--tile", type=int, metavar="N", help="Look at a large image in tiles of N pixels square.")
 @click.option("--overlap", type=float, default=0.2, metavar="X", help="The share by which tiles overlap. Default: 0.2.")
+@click.option("--scene/--no-scene", default=None, help="Search radar images for targets, or don't. Default: by size.")
 @options.postprocess("Post-processors to apply. Default: the config's.")
 @options.network_config
 @options.device

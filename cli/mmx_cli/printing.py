@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mmx.files import shown
-from mmx.messages import count, printable, title_of
+from mmx.messages import count, printable, some, title_of
 
 if TYPE_CHECKING:
+    from mmx.metrics.rejection import RejectionScores
     from mmx.results import CentreShares, Result
 
 _SIZES = ("small", "medium", "large")
@@ -69,6 +70,13 @@ def print_result(result: "Result", as_json: bool) -> None:
         click.echo(f"\nMost confused: {printable(', '.join(named))}")
     if result.centre_shares:
         _print_centre_shares(result.centre_shares)
+    if result.rejection:
+        _print_rejection(result.rejection)
+    if result.sweep:
+        click.echo()
+        keys = scores.headline[:2]
+        cells = [[f"{100 * level:g}%", *(percent(own[key]) for key in keys)] for level, own in result.sweep.rows]
+        print_table([result.sweep.corruption, *map(title_of, keys)], cells, right=range(3))
     if result.by_folder:
         click.echo()
         cells = [[f.name, f.images, *(percent(f.metrics[key]) for key in scores.headline)] for f in result.by_folder]
@@ -100,6 +108,18 @@ def _print_confusion(matrix: list[list[int]], classes: list[str]) -> None:
     rows = [[name, *row] for name, row in zip([*classes, "(nothing)"], matrix, strict=True)]
     rows[-1][-1] = "-"
     print_table(["true \\ predicted", *classes, "(missed)"], rows, right=range(1, len(classes) + 2))
+
+
+def _print_rejection(found: "RejectionScores") -> None:
+    click.echo(
+        f"\nRejecting by {found.score} keeps {found.kept:.2%} of these; {found.kept_and_right:.2%} are kept and right"
+    )
+    if found.rejected is not None:
+        shares = some([f"{name} {share:.1%}" for name, share in found.rejected_by_class.items()])
+        click.echo(
+            f"It rejects {found.rejected:.2%} of {count(found.unknown_images, 'unknown image')}: {printable(shares)}"
+        )
+        click.echo("Area under the ROC curve: " + ", ".join(f"{name} {area:.3f}" for name, area in found.auroc.items()))
 
 
 def _print_centre_shares(shares: list["CentreShares"]) -> None:

@@ -20,6 +20,11 @@ from mmx_cli.printing import open_in_viewer, print_result
 @click.option("--show", is_flag=True, help="Write the report and drawn images; open it where there is a display.")
 @click.option("--show-dir", metavar="DIR", help="Write the report into DIR, with every image drawn.")
 @click.option("--explain", is_flag=True, help="Write the report with Grad-CAM heat maps of a classifier's answers.")
+@click.option(
+    "--corrupt", metavar="NAME", help="Also score the images spoilt by noise, speckle or mask, and plot that."
+)
+@click.option("--levels", metavar="0.01,0.05", help="The corruption's levels, from 0 to 1. Default: its usual ones.")
+@click.option("--seed", default=0, metavar="N", help="Seeds the corruption. Default: 0.")
 @options.device
 @options.cfg_options
 @options.as_json

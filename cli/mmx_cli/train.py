@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--freeze", metavar="PART", multiple=True, help="Keep a part of the model, such as backbone, as it is.")
 @click.option("--seed", type=int, metavar="N", help="Seeds weights, order and augmentation, not the split.")
 @click.option("--seeds", metavar="0,1,2", help="Train once for each seed, into one folder for `mmx compare`.")
+@click.option("--reject", is_flag=True, help="Let a classifier answer 'unknown' for what it was not trained on.")
 @click.option("--amp", is_flag=True, help="Use mixed precision where the hardware has it.")
 @options.device
 @options.cfg_options

@@ -42,6 +42,7 @@ def fit_to_request(
     batch: int | None = None,
     seed: int | None = None,
     freeze: Sequence[str] = (),
+    reject: bool = False,
 ) -> None:
     loop = settings["train_cfg"]
     if loop["type"] != "ProgressLoop":
@@ -56,6 +57,8 @@ def fit_to_request(
         settings["train_dataloader"]["batch_size"] = batch
     if seed is not None:
         settings["randomness"]["seed"] = seed
+    if reject and settings.get("reject") is None:
+        settings["reject"] = {}
     if freeze:
         loop["frozen"] = [freeze] if isinstance(freeze, str) else list(freeze)
     for key in ("mean", "std") if settings["preprocess"].get("channels") == 1 else ():

@@ -12,6 +12,7 @@ TOP_LEVEL_KEYS = {
     *("data", "preprocess", "postprocess", "model", "optim_wrapper", "param_scheduler", "auto_scale_lr", "randomness"),
     *("train_dataloader", "val_dataloader", "train_cfg", "val_cfg", "val_evaluator", "work_dir", "load_from"),
     *("default_scope", "default_hooks", "custom_hooks", "custom_imports", "env_cfg", "log_processor", "visualizer"),
+    *("reject", "scene"),
 }
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 

@@ -72,6 +72,14 @@ def section(settings: Settings, key: str, kind: type[T]) -> T:
     return kind(**values)
 
 
+def optional_section(settings: Settings, key: str, kind: type[T]) -> T | None:
+    return None if settings.get(key) is None else section(settings, key, kind)
+
+
+def judges_familiarity(settings: Settings) -> bool:
+    return any(settings.get(key) is not None for key in ("reject", "scene"))
+
+
 def light_settings(
     config: PathLike | None,
     overrides: Mapping[str, Any] | None,

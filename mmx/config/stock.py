@@ -34,7 +34,7 @@ WARM_UP_SHARE = 0.05
 LEAST_MIXUP_EPOCHS = 100
 _KEPT = (
     *("model", "optim_wrapper", "param_scheduler", "randomness", "custom_imports"),
-    *("data", "postprocess", "work_dir", "load_from"),
+    *("data", "postprocess", "reject", "scene", "work_dir", "load_from"),
 )
 # What a config on a stock base sets here is the user's choice, and stands as it is.
 _USERS_OWN = re.compile(
@@ -91,7 +91,10 @@ def _adapted(written: Settings, origin: Path | None, random_start: bool) -> Sett
         """The config whose length and rate the numbers in this part go with."""
         return written if any(key.startswith(part) for key in changed) else base
 
-    settings = {key: written[key] for key in _KEPT if written.get(key)}
+    settings = {key: written[key] for key in _KEPT if written.get(key) is not None}
+    # MMPretrain's way to ask for any seed.
+    if settings.get("randomness", {}).get("seed", 0) is None:
+        del settings["randomness"]["seed"]
     if origin and "load_from" not in settings:
         settings["load_from"] = published_checkpoint(origin, changed)
     settings["preprocess"], dataset = (_for_boxes if task_of(written) == "detection" else _for_classes)(written)

@@ -87,7 +87,9 @@ def classifier_preprocess(written: Settings) -> Settings:
         crops = [step["crop_size"] for step in steps_of(written["train_dataloader"]) if "crop_size" in step]
         if not crops:
             raise MmxError("its pipelines give no input size. Choose another config.")
+        # Its files hold RGB, which such a config doesn't reverse.
         spec.update(resize=crops[0], fit="stretch")
+        normalisation["to_rgb"] = True
     return {"crop": spec.get("resize"), **spec}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -82,6 +82,10 @@ def read_geometry(path: str) -> Geometry:
         with _as_broken(path), open(path, "rb") as file:
             if not file.peek(4).startswith(_TIFF_MAGIC):
                 return _geometry(Image.open(file, formats=_PILLOW_FORMATS))
+            import tifffile
+
+            page = tifffile.TiffFile(file).pages.first
+            return _upright_geometry(page.imagewidth, page.imagelength, page.tags.valueof(_ORIENTATION_TAG))
     return decode_image(read_bytes(path), path)[1]
 
 
@@ -124,10 +128,12 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _geometry(image: Image.Image) -> Geometry:
-    width, height = image.size
-    _check_size(width, height)
     # PNG's own method would decode the image to look for a tag after the pixels, which viewers ignore.
-    orientation = Image.Image.getexif(image).get(_ORIENTATION_TAG)
+    return _upright_geometry(*image.size, Image.Image.getexif(image).get(_ORIENTATION_TAG))
+
+
+def _upright_geometry(width: int, height: int, orientation: Any) -> Geometry:
+    _check_size(width, height)
     if orientation in (5, 6, 7, 8):
         return Geometry(height, width, int(orientation))
     return Geometry(width, height, int(orientation) if orientation in (2, 3, 4) else 1)

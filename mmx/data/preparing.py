@@ -30,7 +30,7 @@ def prepare_for_training(dataset: Dataset, settings: DataSettings) -> Preparatio
         raise MmxError(f"{dataset.title} has no training images, only: {', '.join(dataset.splits)}.")
     if dataset.task == "classification" and len(dataset.classes) < 2:
         raise MmxError(f"{dataset.title} has one class, {dataset.classes[0]}. A classifier needs two or more.")
-    _refuse_misspelt_classes(dataset)
+    refuse_misspelt_classes(dataset)
     twins = examine(dataset, dataset.splits)
     report_problems([*dataset.problems, *find_conflicts(dataset, twins)])
 
@@ -69,9 +69,9 @@ def _labels_in(samples: list[Sample]) -> set[int]:
     return {label for sample in samples for label in sample.labels} - {-1}
 
 
-def _refuse_misspelt_classes(dataset: Dataset) -> None:
+def refuse_misspelt_classes(dataset: Dataset) -> None:
     """A class may well be missing from training, but not under the name of another."""
-    trained = {dataset.classes[label] for label in _labels_in(dataset.splits["train"])}
+    trained = {dataset.classes[label] for label in _labels_in(dataset.splits.get("train", []))}
     by_letters = {re.sub(r"[\s_-]", "", name.casefold()): name for name in trained}
     for name in sorted(set(dataset.classes) - trained):
         if other := by_letters.get(re.sub(r"[\s_-]", "", name.casefold())):

@@ -106,6 +106,11 @@ class Dataset:
     def title(self) -> str:
         return f"{self.source} (simulated)" if self.simulated else shown(self.source)
 
+    def remarks(self, split: str) -> list[str]:
+        """What must be said beside any figure that comes from this split."""
+        limits = (item for item in self.problems if item.kind == "incomplete_protocol" and item.split == split)
+        return [item.message[0].upper() + item.message[1:] for item in limits]
+
     def samples(self, splits: Iterable[str] | None = None) -> Iterator[tuple[str, Sample]]:
         for split in self.splits if splits is None else splits:
             for sample in self.splits.get(split, ()):

@@ -38,7 +38,9 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any] | None, Weights]:
     """The card, if mmx wrote the file, and the weights."""
     contents = unpickle(path)
     if card := _own_card(contents, path):
-        return card, Weights(contents["state_dict"], "an mmx checkpoint", card["classes"])
+        return card, Weights(
+            contents["state_dict"], "an mmx checkpoint", card["classes"], known_features=contents.get("known_features")
+        )
     # Other plugins come first: OpenMMLab's format is any plain dictionary of tensors.
     for importer in reversed(declared(WeightImporter).values()):
         try:

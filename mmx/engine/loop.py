@@ -146,8 +146,11 @@ class ProgressLoop(EpochBasedTrainLoop):
             self.progress = steps / self._max_iters
             return
         spent = monotonic() - self._began
-        # The last validation has to fit as well.
-        elapsed = spent / max(self._budget - self._next_validation_seconds(spent), self._budget / 2)
+        # The last validation has to fit as well, and the images that are looked at after it.
+        closing = self._next_validation_seconds(spent) * (
+            1 + self.runner.closing_images / len(self.runner.val_dataloader.dataset)
+        )
+        elapsed = spent / max(self._budget - closing, self._budget / 2)
         # Gradients that are being added up must reach the weights at least once.
         most = 1.0 if steps >= self._batches_in_step else steps / self._batches_in_step
         self.progress = min(max(self.progress, elapsed), most)

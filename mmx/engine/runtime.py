@@ -15,6 +15,7 @@ from mmx.engine.building import build_model
 from mmx.engine.components import registered_as
 from mmx.engine.dataset import as_inputs
 from mmx.engine.device import choose_device, use_fast_layout
+from mmx.engine.familiarity import outputs
 from mmx.engine.grad_cam import grad_cam
 from mmx.engine.inference import as_table, detect
 from mmx.engine.transfer import fit_to_weights, transfer
@@ -49,16 +50,20 @@ class TorchRuntime:
             )
         self.model.to(self.device).eval()
         use_fast_layout(self.model, self.device)
+        self.known = None if weights.known_features is None else weights.known_features.float().to(self.device)
 
     @torch.inference_mode()
     def __call__(self, images: Sequence[np.ndarray], least_score: float, side_by_side: bool) -> Sequence[np.ndarray]:
         if self.task == "detection":
             return [as_table(output) for output in detect(self.model, [as_inputs(image) for image in images])]
-        outputs = self.model.test_step({"inputs": as_inputs(np.stack(images))})  # type: ignore[operator]
-        return [sample.pred_score.float().cpu().numpy() for sample in outputs]
+        inputs = self.model.data_preprocessor({"inputs": as_inputs(np.stack(images))})["inputs"]  # type: ignore[operator]
+        return list(torch.hstack(outputs(self.model, inputs, self.known)).float().cpu().numpy())
 
     def explain(self, images: Sequence[np.ndarray]) -> list[tuple[np.ndarray, Heat]]:
-        return grad_cam(self.model, as_inputs(np.stack(images)))
+        found = grad_cam(self.model, as_inputs(np.stack(images)))
+        if self.known is None:
+            return found
+        return [(output, heat) for output, (_, heat) in zip(self(images, 0, False), found, strict=True)]
 
     @property
     def parameters(self) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from mmx.config.sections import judges_familiarity
+from mmx.engine.familiarity import outputs
 from mmx.engine.runtime import TorchRuntime
 from mmx.errors import MmxError, describe
 from mmx.model import Model
@@ -20,8 +22,8 @@ OPSET = 17
 class Network(torch.nn.Module):
     """From one preprocessed image (1, H, W, C) to `outputs`, with no step that depends on the values.
 
-    A classifier gives scores (1, classes). A detector gives boxes (1, places, 4) in input pixels and scores
-    (1, places, classes), from which `selection` says how to choose.
+    A classifier gives scores (1, classes), and if it rejects, the familiarity (1, 3). A detector gives boxes
+    (1, places, 4) in input pixels and scores (1, places, classes), from which `selection` says how to choose.
     """
 
     def __init__(self, model: Model, example: np.ndarray) -> None:
@@ -30,7 +32,9 @@ class Network(torch.nn.Module):
         self.model: Any = model.runtime.model
         self.example = torch.from_numpy(example)
         self.any_size = not (model.preprocess.crop or model.preprocess.fit == "stretch")
+        self.known = model.runtime.known if judges_familiarity(model.settings) else None
         self.outputs = ["boxes", "scores"] if model.task == "detection" else ["scores"]
+        self.outputs += ["familiarity"] * (self.known is not None)
         self.selection = self._prepare_head() if model.task == "detection" else None
         self.eval()
 
@@ -64,10 +68,9 @@ class Network(torch.nn.Module):
         # Traced, its padding would fix the size. An input of any size has been padded by `preprocess`.
         if not self.any_size:
             images = self.model.data_preprocessor({"inputs": images, "data_samples": None})["inputs"]
-        maps = self.model.extract_feat(images)
         if self.selection is None:
-            return (self.model.head(maps).softmax(dim=1),)
-        return self.decode(maps, images.shape[2:])
+            return tuple(outputs(self.model, images, self.known))
+        return self.decode(self.model.extract_feat(images), images.shape[2:])
 
     @torch.no_grad()
     def run(self, images: np.ndarray) -> list[np.ndarray]:

@@ -7,9 +7,11 @@ import torch
 from mmengine.registry import DefaultScope
 
 from mmx.config.reading import Settings
+from mmx.config.sections import judges_familiarity
 from mmx.data import Dataset
 from mmx.engine.building import building
 from mmx.engine.device import has_fast_bfloat16, use_fast_layout
+from mmx.engine.familiarity import MOST_FEATURES, add_rejection
 from mmx.engine.inference import detect
 from mmx.engine.loaders import build_loader
 from mmx.engine.recording import RunRecorder
@@ -33,7 +35,7 @@ class Trainer:
     """Everything that can be wrong with a config shows on construction, before a run folder exists."""
 
     def __init__(self, settings: Settings, dataset: Dataset, device: torch.device, amp: bool) -> None:
-        self.settings, self.device = settings, device
+        self.settings, self.dataset, self.device = settings, dataset, device
         if taken := [name for name in _REPLACED_HOOKS if settings["default_hooks"].get(name)]:
             raise MmxError(f"default_hooks.{taken[0]} has no effect: mmx's loop does that job. Remove it.")
         seed_everything(settings["randomness"]["seed"])
@@ -94,6 +96,10 @@ class Trainer:
                     **{key: settings.get(key) for key in ("default_scope", "auto_scale_lr", "log_processor")},
                 )
             runner.started = started
+            rejects = judges_familiarity(settings)
+            runner.closing_images = rejects * (
+                min(len(self.dataset.splits["train"]), MOST_FEATURES) + len(self.dataset.splits["val"])
+            )
             try:
                 with DefaultScope.overwrite_default_scope(settings["default_scope"]):
                     runner.train()
@@ -104,4 +110,6 @@ class Trainer:
                 raise MmxError(f"Training can't start with this config: {describe(error)}") from error
             finally:
                 close_logger(runner.logger)
+        if rejects:
+            add_rejection(run.checkpoint("best"), self.model, settings, self.dataset, self.loaders["val"])
         return recorder.best_scores

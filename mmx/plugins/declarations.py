@@ -23,13 +23,36 @@ class Component(Declaration):
 
 
 @dataclass(frozen=True)
-class PostProcessor(Component):
-    """A class whose instances take and return `mmx.postprocess.Boxes`. It must import neither torch nor OpenMMLab.
+class LightComponent(Component):
+    """A class that also runs beside an export, so it must import neither torch nor OpenMMLab."""
 
-    An instance gets a video's frames in order, and no others.
+    role: ClassVar[str]
+    registry: str = "TASK_UTILS"
+
+
+@dataclass(frozen=True)
+class PostProcessor(LightComponent):
+    """Its instances take and return `mmx.postprocess.Boxes`. One gets a video's frames in order, and no others."""
+
+    role = "post-processor"
+
+
+@dataclass(frozen=True)
+class Finder(LightComponent):
+    """For a classifier's `scene`. Its instances take an image (H, W, C), and return rows of x1, y1, x2, y2."""
+
+    role = "finder"
+
+
+@dataclass(frozen=True)
+class Corruption(LightComponent):
+    """For `mmx test --corrupt`. Its instances take (image, level, NumPy generator), and return the spoilt image.
+
+    The image (H, W, C) is the network's input before scaling, and may be changed in place. A level lies above 0 and
+    up to 1, and the attribute `levels` holds the usual ones.
     """
 
-    registry: str = "TASK_UTILS"
+    role = "corruption"
 
 
 @dataclass(frozen=True)

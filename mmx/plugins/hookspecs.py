@@ -20,7 +20,8 @@ hookspec = pluggy.HookspecMarker("mmx")
 def mmx_components() -> list[Component]:
     """Classes for MMEngine's root registries. Configs name them as `dict(type=NAME)` in any scope.
 
-    A `PostProcessor` is a component that a config's `postprocess` and `--postprocess` can name.
+    A `PostProcessor` is a component that a config's `postprocess` and `--postprocess` can name. A `Finder` is
+    one for a config's `scene`, and a `Corruption` for `mmx test --corrupt`.
 
     A name that MMEngine, MMDetection, MMPretrain or an earlier plugin holds is refused.
     """

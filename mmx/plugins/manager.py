@@ -11,7 +11,7 @@ import pluggy
 from mmx.errors import MmxError, describe, did_you_mean
 from mmx.messages import log
 from mmx.plugins import hookspecs
-from mmx.plugins.declarations import Declaration, PostProcessor
+from mmx.plugins.declarations import Declaration
 
 D = TypeVar("D", bound=Declaration)
 
@@ -102,6 +102,6 @@ def skipped_plugins() -> str:
 def lookup(kind: type[D], name: str) -> D:
     choices = declared(kind)
     if name not in choices:
-        what = "post-processor" if kind is PostProcessor else kind.kind
+        what = getattr(kind, "role", kind.kind)
         raise MmxError(f"There is no {what} '{name}'.{did_you_mean(name, choices)}{skipped_plugins()}")
     return choices[name]

@@ -30,7 +30,15 @@ def drawn(image: Image.Image, result: Prediction, classes: Sequence[str], seen_s
     for found, colour in reversed(boxes):
         draw_tag(image, found.box[0], found.box[1], found.label, colour, f" {found.score:.2f}", size)
     for row, (label, score) in enumerate(result.named):
-        draw_tag(image, 0, (row + 1) * (size + 2), label, "white" if row else BOX_COLOURS[0], f" {score:.0%}", size)
+        draw_tag(
+            image,
+            0,
+            (row + 1) * (size + 2),
+            label,
+            "white" if row else BOX_COLOURS[0],
+            "" if result.guess and not row else f" {score:.0%}",
+            size,
+        )
     return image
 
 

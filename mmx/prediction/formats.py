@@ -117,7 +117,12 @@ class Table(TextFormat):
             self._write_row(found.label, f"{found.score:.1%}", [str(round(value)) for value in found.box], where)
         for label, score in result.named:
             share = result.heat and result.heat.centre_share
-            self._write_row(label, f"{score:.1%}", [("-" if share is None else f"{share:.0%}").rjust(6)], where)
+            self._write_row(
+                label,
+                "" if result.guess and label == result.label else f"{score:.1%}",
+                [("-" if share is None else f"{share:.0%}").rjust(6)],
+                where,
+            )
 
     def _write_row(self, label: str, score: str, corners: list[str], where: str) -> None:
         cells = [printable(label).ljust(self.width), score.rjust(6)]

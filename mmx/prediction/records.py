@@ -53,7 +53,8 @@ class Prediction:
     """A classifier's `label`, `score` and `top` (label, score) pairs, or a detector's `detections`; or an `error`.
 
     `size` is the upright image's (width, height). A video's result has its `frame`, and its `time` in seconds. `heat`
-    says where a classifier looked.
+    says where a classifier looked. One that rejects gives its `familiarity`, and with the label "unknown" the
+    likeliest class as its `guess`, whose probability is the `score`.
     """
 
     source: str
@@ -66,6 +67,8 @@ class Prediction:
     time: float | None = None
     error: str | None = None
     heat: Heat | None = None
+    familiarity: float | None = None
+    guess: str | None = None
 
     @property
     def named(self) -> list[tuple[str, float]]:
@@ -77,6 +80,7 @@ class Prediction:
         values = {
             **{key: getattr(self, key) for key in ("source", "frame", "time", "error", "label", "score")},
             "top": [{"label": label, "score": score} for label, score in self.top] or None,
+            **{key: getattr(self, key) for key in ("familiarity", "guess")},
             "centre_share": self.heat and self.heat.centre_share,
             "width": width,
             "height": height,

@@ -1,7 +1,7 @@
 """Runs a model over frames. Reading and inference overlap, and only a few frames are held at a time."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,8 +13,10 @@ from mmx.heat import Heat
 from mmx.machine import usable_cores
 from mmx.postprocess import Boxes, build_chain
 from mmx.prediction.records import Detection, Frame, Prediction
+from mmx.prediction.scenes import SceneSearch
 from mmx.prediction.tiling import Tiles
 from mmx.preprocess import Placement, frame_pixels, read_framed, scale
+from mmx.rejection import UNKNOWN, Rejector
 from mmx.streaming import map_streaming
 
 if TYPE_CHECKING:
@@ -23,10 +25,16 @@ if TYPE_CHECKING:
 BATCH_PIXELS = 2**19
 LEAST_TILE = 32
 
+# Changes a framed image, given its source.
+Spoil = Callable[[np.ndarray, str], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Request:
-    """`thresholds` has one for each class of a detector. The other fields are the command's options."""
+    """`thresholds` has one for each class, where the results are boxes. A classifier gives boxes through a `search`.
+
+    An image longer than `longest_chip` would need one. The other fields are the command's options.
+    """
 
     thresholds: np.ndarray | None
     steps: list[dict[str, Any]]
@@ -34,6 +42,9 @@ class Request:
     tile: int | None = None
     overlap: float = 0.2
     explain: bool = False
+    rejector: Rejector | None = None
+    search: SceneSearch | None = None
+    longest_chip: int | None = None
 
     def __post_init__(self) -> None:
         if self.top is not None and self.top < 1:
@@ -51,10 +62,16 @@ class Answer(NamedTuple):
     output: Any = None
     size: tuple[int, int] | None = None
     heat: Heat | None = None
+    familiarity: Any = None
 
 
 def answers(
-    model: "Model", frames: Iterable[Frame], many: bool, least_score: float = 0.0, explain: bool = False
+    model: "Model",
+    frames: Iterable[Frame],
+    many: bool,
+    least_score: float = 0.0,
+    explain: bool = False,
+    spoil: Spoil | None = None,
 ) -> Generator[Answer, None, None]:
     """With `many`, frames are batched or run side by side, which is faster in all and slower for each."""
     runtime, spec = model.runtime, model.preprocess
@@ -70,7 +87,7 @@ def answers(
                     if frame.pixels is None
                     else frame_pixels(frame.pixels, spec, frame.source)
                 )
-                return frame, scale(image, spec), placement
+                return frame, scale(spoil(image, frame.source) if spoil else image, spec), placement
         except MmxError as error:
             frame = replace(frame, error=str(error))
         return frame, None, None
@@ -108,15 +125,13 @@ def _batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:
 def _answer(model: "Model", frame: Frame, placement: Placement, output: np.ndarray, heat: Heat | None) -> Answer:
     if model.task == "detection":
         return Answer(frame, placement.table_to_image(output), placement.original)
-    return Answer(frame, output, placement.original, heat and replace(heat, placement=placement))
+    probabilities, familiarity = np.split(output, [len(model.classes)])
+    return Answer(frame, probabilities, placement.original, heat and replace(heat, placement=placement), familiarity)
 
 
 def _tiled(model: "Model", frame: Frame, request: Request) -> Answer:
     assert request.tile and request.thresholds is not None
-    try:
-        pixels = frame.read()
-    except MmxError as error:
-        return Answer(replace(frame, error=str(error)))
+    pixels = frame.read()
     tiles = Tiles((pixels.shape[1], pixels.shape[0]), request.tile, request.overlap)
     parts = (replace(frame, pixels=_tile(pixels, window, request.tile, model)) for window in tiles.windows)
     tables = []
@@ -124,10 +139,32 @@ def _tiled(model: "Model", frame: Frame, request: Request) -> Answer:
         answers(model, parts, len(tiles.windows) > 3, request.thresholds.min()), tiles.windows, strict=True
     ):
         if part.frame.error:
-            return Answer(replace(frame, error=part.frame.error))
+            raise MmxError(part.frame.error)
         part.output[:, :4] = part.output[:, :4].clip(0, np.tile(sides(window), 2))
         tables.append(Boxes(part.output, model.classes).above(request.thresholds).table)
     return Answer(frame, tiles.join(tables), tiles.size)
+
+
+def _searched(model: "Model", frame: Frame, request: Request) -> Answer:
+    assert request.search is not None
+    pixels = frame.read()
+    try:
+        candidates = np.asarray(request.search.find(pixels), float).reshape(-1, 4)
+    except MmxError as error:
+        raise MmxError(f"{frame.source}: {error}") from None
+    found = []
+    for chip in answers(model, request.search.chips(frame, pixels, candidates), many=True):
+        if chip.frame.error:
+            raise MmxError(chip.frame.error)
+        found.append(chip._replace(frame=frame))
+    return Answer(frame, request.search.table(candidates, found), (pixels.shape[1], pixels.shape[0]))
+
+
+def _in_parts(model: "Model", frame: Frame, request: Request) -> Answer:
+    try:
+        return Answer(frame) if frame.error else (_searched if request.search else _tiled)(model, frame, request)
+    except MmxError as error:
+        return Answer(replace(frame, error=str(error)))
 
 
 def _tile(pixels: np.ndarray, window: np.ndarray, side: int, model: "Model") -> np.ndarray:
@@ -142,26 +179,38 @@ def _tile(pixels: np.ndarray, window: np.ndarray, side: int, model: "Model") -> 
 def predictions(
     model: "Model", frames: Iterable[Frame], many: bool, request: Request
 ) -> Generator[tuple[Frame, Prediction], None, None]:
-    if request.tile:
-        found: Iterable[Answer] = (Answer(frame) if frame.error else _tiled(model, frame, request) for frame in frames)
+    if request.tile or request.search:
+        found: Iterable[Answer] = (_in_parts(model, frame, request) for frame in frames)
     else:
         found = answers(
             model, frames, many, 0.0 if request.thresholds is None else request.thresholds.min(), request.explain
         )
     for _, clip in itertools.groupby(found, key=lambda answer: answer.frame.clip):
         postprocess = build_chain(request.steps)
-        for frame, output, size, heat in clip:
+        for frame, output, size, heat, familiarity in clip:
             time = float(frame.timestamp * frame.clip.time_base) if frame.clip else None
             result = Prediction(frame.source, size=size, frame=frame.index, time=time, error=frame.error, heat=heat)
             if frame.error:
                 yield frame, result
             elif request.thresholds is None:
-                best = np.argsort(-output, kind="stable")[: request.top or 1]
-                top = [(model.classes[label], float(output[label])) for label in best]
-                yield frame, replace(result, label=top[0][0], score=top[0][1], top=top if request.top else [])
+                yield frame, _classified(result, output, familiarity, model.classes, request)
             else:
                 boxes = Boxes(output, model.classes, size, frame.index).above(request.thresholds)
                 yield frame, replace(result, detections=_detections(postprocess(_not_empty(boxes))))
+
+
+def _classified(
+    result: Prediction, probabilities: np.ndarray, familiarity: np.ndarray, classes: list[str], request: Request
+) -> Prediction:
+    if request.longest_chip and result.size and max(result.size) > request.longest_chip:
+        return replace(result, error=f"{result.source}: is a scene, and not a chip. Add --scene, or --no-scene.")
+    best = np.argsort(-probabilities, kind="stable")[: request.top or 1]
+    top = [(classes[label], float(probabilities[label])) for label in best]
+    if request.rejector:
+        result = replace(result, familiarity=float(request.rejector.value(familiarity)))
+        if not request.rejector.passes(familiarity):
+            result, top = replace(result, guess=top[0][0]), [(UNKNOWN, top[0][1]), *top]
+    return replace(result, label=top[0][0], score=top[0][1], top=top if request.top else [])
 
 
 def _not_empty(boxes: Boxes) -> Boxes:

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from mmx.data import Source, is_image
-from mmx.data.images import pillow_pixels
+from mmx.data.images import pillow_pixels, read_geometry
 from mmx.data.opening import existing
 from mmx.errors import MmxError, did_you_mean
 from mmx.prediction.records import Frame
@@ -30,6 +31,18 @@ class Inputs:
     folders: list[Path]
     root: str
     live: bool
+    longest_array: int = 0
+
+    def any_longer_than(self, side: int) -> bool:
+        """Of the arrays and image files. A file that can't be read is reported when its turn comes."""
+
+        def longest(path: str) -> int:
+            with suppress(MmxError):
+                return max(read_geometry(path)[:2])
+            return 0
+
+        files = (item for item in self.items if isinstance(item, str) and not _is_video(item))
+        return self.longest_array > side or any(longest(path) > side for path in files)
 
     @property
     def many(self) -> bool:
@@ -59,10 +72,11 @@ def find_inputs(sources: Any) -> Inputs:
         if first and isinstance(first[0], np.ndarray | Image.Image):
             return Inputs([lambda: itertools.starmap(_array_frame, enumerate(sources))], [], "", live=True)
     items: list[Any] = []
-    folders, live = [], False
+    folders, live, longest = [], False, 0
     for number, source in enumerate([sources] if single else sources):
         if isinstance(source, np.ndarray | Image.Image):
             frame = _array_frame(number, source, copy=False)
+            longest = max(longest, *frame.read().shape[:2])
             items.append(lambda frame=frame: iter([frame]))
         elif not isinstance(source, str | os.PathLike | int):
             raise _unknown_kind(source)
@@ -76,7 +90,9 @@ def find_inputs(sources: Any) -> Inputs:
     items = list(dict.fromkeys(items))
     parents = {os.path.dirname(os.path.abspath(item)) for item in items if isinstance(item, str)}
     drives = {os.path.splitdrive(parent)[0] for parent in parents}
-    return Inputs(items, folders, os.path.commonpath([*parents, *map(str, folders)]) if len(drives) == 1 else "", live)
+    return Inputs(
+        items, folders, os.path.commonpath([*parents, *map(str, folders)]) if len(drives) == 1 else "", live, longest
+    )
 
 
 def _unknown_kind(source: Any) -> MmxError:

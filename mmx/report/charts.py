@@ -11,6 +11,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from mmx.messages import title_of
+from mmx.results import Sweep
+
 Row = Mapping[str, float]
 
 
@@ -54,6 +57,17 @@ def _with_legend_url(figure: Figure, handles: list[Any], names: list[str], colum
     for text in figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False).get_texts():
         text.set_parse_math(False)
     return figure_url(figure)
+
+
+def sweep_url(sweep: Sweep, keys: Sequence[str]) -> str:
+    figure = Figure(figsize=(4.8, 3.2), layout="constrained")
+    axes, levels = figure.subplots(), [level for level, _ in sweep.rows]
+    values = np.array([[metrics[key] for key in keys] for _, metrics in sweep.rows], float)
+    handles = axes.plot(levels, values, marker="o")
+    axes.set_xlabel(f"level of {sweep.corruption}", parse_math=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return _with_legend_url(figure, handles, list(map(title_of, keys)), columns=2)
 
 
 def lines_url(lines: Sequence[tuple[str, np.ndarray, np.ndarray, int | None]], across: str, up: str) -> str:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from mmx.data import Sample
@@ -11,7 +12,10 @@ from mmx.explaining import Answer, by_outcome
 from mmx.heat import Heat
 from mmx.held_out import spread
 from mmx.machine import map_ahead
+from mmx.metrics.rejection import RejectionScores
 from mmx.model import Model
+from mmx.rejection import SCORES
+from mmx.report.charts import lines_url
 from mmx.report.pictures import RIGHT, WRONG, captioned, data_url, viewable, with_heat
 from mmx.report.writing import write_drawn, write_result_page
 from mmx.results import CentreShares, Result
@@ -20,6 +24,7 @@ MISTAKES_SHOWN = 36
 MISTAKES_DRAWN = 200
 RIGHT_DRAWN_PER_CLASS = 4
 HEAT_MAPS_SHOWN = 480
+ROC_POINTS = 400
 
 
 def write_classifier_report(
@@ -53,8 +58,20 @@ def write_classifier_report(
         pictures=[(item, data_url(viewable(item.sample.path, 224, brighten))) for item in mistakes[:MISTAKES_SHOWN]],
         brightened=brighten,
         heat_maps=heat_maps,
+        score_names=SCORES,
+        roc=result.rejection and result.rejection.curves and _roc_url(result.rejection),
         unpictured=len({answer.truth for answer in answers}) - len(heat_maps),
     )
+
+
+def _roc_url(found: RejectionScores) -> str:
+    lines = []
+    for name, (x, y) in found.curves.items():
+        mark = np.argmin(abs(x - (1 - (found.rejected or 0))) + abs(y - found.kept))
+        points = np.union1d(spread(range(len(x)), ROC_POINTS), [mark])
+        shown = int(np.searchsorted(points, mark)) if name == found.score else None
+        lines.append((f"{name} {found.auroc[name]:.3f}", x[points], y[points], shown))
+    return lines_url(lines, "share of unknown images kept", "share of known images kept")
 
 
 def _heat_maps(result: Result, answers: Sequence[Answer], heat: Mapping[str, Heat], brighten: bool) -> list[Any]:

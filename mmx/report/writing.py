@@ -14,7 +14,7 @@ from mmx.files import replacing
 from mmx.machine import map_ahead
 from mmx.messages import progress
 from mmx.model import Model
-from mmx.report.charts import curve_url
+from mmx.report.charts import curve_url, sweep_url
 from mmx.report.pages import write_page
 from mmx.results import Result
 
@@ -70,6 +70,7 @@ def write_result_page(
         matrix=result.scores.confusion.tolist() if len(model.classes) <= MAX_MATRIX_CLASSES else None,
         curves=history
         and {"Loss": curve_url(history, losses, epoch), "Validation scores": curve_url(history, scores, epoch, True)},
+        sweep=result.sweep and sweep_url(result.sweep, result.scores.headline[:2]),
         **values,
     )
 
@@ -83,6 +84,7 @@ def _suffix(result: Result, model: Model, dataset: Dataset, in_run: bool) -> str
         "" if in_run else model.card["id"][:6],
         "" if own_data else f"{dataset.folders[0].name}-{_short_hash(dataset.source)}",
         "" if own_data and result.split == usual_split else result.split,
+        re.sub(r"\W", "_", result.sweep.corruption) if result.sweep else "",
     ]
     return "".join(f"-{part}" for part in parts if part)
 

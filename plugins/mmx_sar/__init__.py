@@ -1,13 +1,13 @@
-"""Radar images: MSTAR's layout and raw files, augmentation for chips, and simulated ships."""
+"""Radar images: MSTAR's layout and raw files, augmentation and corruptions for chips, CFAR, and simulated ships."""
 
-from mmx.plugins import Component, DataFormat, DemoSet, ImageDecoder, hookimpl
+from mmx.plugins import Component, Corruption, DataFormat, DemoSet, Finder, ImageDecoder, hookimpl
 
 PHOENIX_SUFFIX = r"\.\d{3}"
 
 
 @hookimpl
 def mmx_components() -> list[Component]:
-    return [
+    transforms = [
         Component(name, f"mmx_sar.augmentation:{name}", summary, registry="TRANSFORMS")
         for name, summary in [
             ("RandomPatch", "Cuts a square at a random place, by default of the network's input size"),
@@ -16,6 +16,13 @@ def mmx_components() -> list[Component]:
             ("RandomSpeckle", "Multiplies each pixel's magnitude by noise"),
             ("RandomSharpen", "Sharpens a chip's magnitude with an unsharp mask"),
         ]
+    ]
+    return [
+        *transforms,
+        Finder("CFAR", "mmx_sar.cfar:CFAR", "Finds bright targets in a radar scene"),
+        Corruption("noise", "mmx_sar.corruptions:Noise", "Replaces a share of the pixels by uniform noise"),
+        Corruption("speckle", "mmx_sar.corruptions:Speckle", "Multiplies each pixel by noise"),
+        Corruption("mask", "mmx_sar.corruptions:Mask", "Fills the centre with the background around it"),
     ]
 
 

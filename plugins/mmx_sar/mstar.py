@@ -4,6 +4,7 @@ The CDs' TRAIN and TEST folders mean nothing. Raw files say what they show in th
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +17,21 @@ from mmx_sar import PHOENIX_SUFFIX
 from mmx_sar.phoenix import MAX_HEADER_BYTES, read_header
 
 VEHICLES = ("2S1", "BMP2", "BRDM2", "BTR60", "BTR70", "D7", "T62", "T72", "ZIL131", "ZSU234", "SLICY")
-_SOC_TARGETS = ["2S1", "BMP2/9563", "BRDM2", "BTR60", "BTR70/C71", "D7", "T62", "T72/132", "ZIL131", "ZSU234"]
+_SOC_CHIPS = {
+    "2S1": (299, 274),
+    "BMP2/9563": (233, 195),
+    "BRDM2": (298, 274),
+    "BTR60": (256, 195),
+    "BTR70/C71": (233, 196),
+    "D7": (299, 274),
+    "T62": (299, 273),
+    "T72/132": (232, 196),
+    "ZIL131": (299, 274),
+    "ZSU234": (299, 274),
+}
 STANDARD_CONDITIONS = {
-    "train": {"depression": 17, "targets": _SOC_TARGETS},
-    "test": {"depression": 15, "targets": _SOC_TARGETS},
+    "train": {"depression": 17, "targets": {target: chips[0] for target, chips in _SOC_CHIPS.items()}},
+    "test": {"depression": 15, "targets": {target: chips[1] for target, chips in _SOC_CHIPS.items()}},
 }
 _SHAPE = "data.options.mstar.splits takes train, val and test, each as dict(depression=17, targets=[...])."
 _DEPRESSION_FOLDER = re.compile(r"(?:^|/)(\d\d)_DEG/", re.IGNORECASE)
@@ -31,6 +43,12 @@ class Chip:
     vehicle: str
     serial: str
     depression: int
+
+    @property
+    def scene(self) -> int | None:
+        """The CDs' folder for one arrangement of the vehicles, such as with turrets turned. No header tells it."""
+        found = re.search(r"(?:^|/)SCENE_?(\d)/", self.name, re.IGNORECASE)
+        return int(found[1]) if found else None
 
 
 def fits(source: Source) -> bool:
@@ -44,7 +62,10 @@ def fits(source: Source) -> bool:
 
 
 def read(source: Source, splits: Mapping[str, Mapping[str, Any]] = STANDARD_CONDITIONS) -> Dataset:
-    """`splits` gives each split's `depression` (one or several) and `targets` ("T72", or "T72/132" for one serial)."""
+    """`splits` gives each split's `depression` (one or several) and `targets` ("T72", or "T72/132" for one serial).
+
+    `targets` may be a dict of how many chips each should have. `scene` (one or several) leaves out the CDs' others.
+    """
     if not isinstance(splits, Mapping):
         raise MmxError(_SHAPE)
     chips, problems = _identify(source)
@@ -53,11 +74,9 @@ def read(source: Source, splits: Mapping[str, Mapping[str, Any]] = STANDARD_COND
     if not classes and not problems:
         raise MmxError(f"{source.root} holds none of the MSTAR targets and depressions that the config selects.")
     for name, selected in chosen.items():
-        found = {(chip.vehicle, serial) for chip in selected for serial in ("", chip.serial)}
-        if absent := [str(target) for target in splits[name]["targets"] if _target(target) not in found]:
-            what = f"of {', '.join(absent)}" if selected else "at all"
-            message = f"the {name} split has no chips {what}, so this is not the whole protocol."
-            problems.append(Problem("missing_class", str(source.root), message, split=name))
+        if wrong := _miscounted(selected, splits[name]["targets"]):
+            message = f"this is not the whole protocol: its {name} split has {'; '.join(wrong)}."
+            problems.append(Problem("incomplete_protocol", str(source.root), message, split=name))
     samples = {
         name: [source.sample(chip.name, classes.index(chip.vehicle)) for chip in selected]
         for name, selected in chosen.items()
@@ -65,11 +84,28 @@ def read(source: Source, splits: Mapping[str, Mapping[str, Any]] = STANDARD_COND
     return Dataset(classes, samples, problems)
 
 
+def _miscounted(chips: list[Chip], targets: Any) -> list[str]:
+    found = Counter(key for chip in chips for key in {(chip.vehicle, ""), (chip.vehicle, chip.serial)})
+    wanted = targets if isinstance(targets, Mapping) else dict.fromkeys(targets)
+    absent = [str(target) for target in wanted if not found[_target(target)]]
+    return [f"no chips of {', '.join(absent)}"] * bool(absent) + [
+        f"{found[_target(target)]:,} of {target} in place of {number:,}"
+        for target, number in wanted.items()
+        if number and found[_target(target)] not in (0, number)
+    ]
+
+
 def _select(split: str, chips: list[Chip], rule: Mapping[str, Any]) -> list[Chip]:
-    well_formed = isinstance(rule, Mapping) and set(rule) == {"depression", "targets"}
-    if split not in ("train", "val", "test") or not well_formed or not isinstance(rule["targets"], list | tuple):
+    if not (
+        split in ("train", "val", "test")
+        and isinstance(rule, Mapping)
+        and set(rule) - {"scene"} == {"depression", "targets"}
+    ):
         raise MmxError(_SHAPE)
-    depressions = rule["depression"] if isinstance(rule["depression"], list | tuple) else [rule["depression"]]
+    depressions, scenes = (_listed(rule.get(key)) for key in ("depression", "scene"))
+    numbers = [*depressions, *scenes, *(rule["targets"].values() if isinstance(rule["targets"], Mapping) else ())]
+    if not (isinstance(rule["targets"], list | tuple | Mapping) and all(isinstance(number, int) for number in numbers)):
+        raise MmxError(_SHAPE)
     targets = set(map(_target, rule["targets"]))
     for vehicle, _ in targets:
         if vehicle not in VEHICLES:
@@ -77,8 +113,14 @@ def _select(split: str, chips: list[Chip], rule: Mapping[str, Any]) -> list[Chip
     return [
         chip
         for chip in chips
-        if chip.depression in depressions and not targets.isdisjoint([(chip.vehicle, ""), (chip.vehicle, chip.serial)])
+        if chip.depression in depressions
+        and not targets.isdisjoint([(chip.vehicle, ""), (chip.vehicle, chip.serial)])
+        and (not scenes or chip.scene in (None, *scenes))
     ]
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def _target(text: object) -> tuple[str, str]:
@@ -112,9 +154,9 @@ def _from_header(source: Source, name: str) -> Chip | None:
     vehicle = next((vehicle for vehicle in VEHICLES if target.startswith(vehicle)), None)
     if vehicle is None:
         return None
-    return Chip(
-        name, vehicle, _plain(header.get("TargetSerNum", "")), round(float(header.get("DesiredDepression", "")))
-    )
+    if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]*)?", depression := header.get("DesiredDepression", "")):
+        raise ValueError("its Phoenix header gives no DesiredDepression")
+    return Chip(name, vehicle, _plain(header.get("TargetSerNum", "")), round(float(depression)))
 
 
 def _from_path(source: Source, name: str) -> Chip | None:

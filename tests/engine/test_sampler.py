@@ -16,6 +16,14 @@ def test_an_epoch_holds_each_image_once_in_even_batches(labels, size):
     assert max(map(len, batches)) <= min(size, min(map(len, batches)) + 1)
 
 
+@given(label_lists, st.integers(1, 20), st.integers(2, 20))
+def test_parts_make_whole_steps(labels, size, at_once):
+    batches = SeededBatches(EpochSampler(SimpleNamespace(labels=labels), seed=0), size, 0, at_once)
+    sizes = [len(batch) for batch in batches]
+    assert sum(sizes) == len(labels) and 1 <= min(sizes) <= max(sizes) <= at_once and len(sizes) % batches.parts == 0
+    assert max(sum(sizes[start : start + batches.parts]) for start in range(0, len(sizes), batches.parts)) <= size
+
+
 @given(label_lists)
 def test_full_balance_draws_every_class_equally_often(labels):
     drawn = Counter(labels[index] for index in EpochSampler(SimpleNamespace(labels=labels), seed=0, balance=1))

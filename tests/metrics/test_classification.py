@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
-from mmx.metrics.classification import score_classification, wilson_interval
+from mmx.metrics.classification import most_confused, score_classification, wilson_interval
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1))
@@ -26,3 +26,9 @@ def test_agrees_with_scikit_learn(pairs):
 def test_the_interval_agrees_with_scipy(right, trials):
     expected = binomtest(right, trials).proportion_ci(method="wilson")
     assert wilson_interval(right / trials, trials) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_most_confused_pairs():
+    confusion = np.array([[5, 1, 0], [3, 11, 0], [2, 0, 8]])
+    pairs = [tuple(vars(pair).values()) for pair in most_confused(confusion, "abc")]
+    assert pairs == [("b", "a", 3, 1, 0.2), ("c", "a", 2, 0, 0.125)]

@@ -1,0 +1,5 @@
+"""MSTAR's standard condition: ten vehicles, trained at 17 degrees and tested at 15. Needs --data."""
+
+_base_ = "mmx::mstar_aconvnet.py"
+
+data = dict(format="mstar")

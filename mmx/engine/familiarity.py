@@ -1,0 +1,64 @@
+"""The scores of `mmx.rejection`, and the training features and validation levels that they need."""
+
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.functional import normalize
+from torch.utils.data import DataLoader
+
+from mmx.config.reading import Settings
+from mmx.data import Dataset
+from mmx.engine.checkpoints import read_checkpoint, save_checkpoint
+from mmx.engine.loaders import build_loader
+from mmx.rejection import levels_of
+
+MOST_FEATURES = 4096
+
+
+def outputs(model: Any, inputs: torch.Tensor, known: torch.Tensor | None) -> list[torch.Tensor]:
+    """Class probabilities (N, classes). With the `known` features, also the familiarity (N, scores).
+
+    The first score is the cosine to the nearest training image's features (Sun et al., ICML 2022).
+    """
+    features = model.extract_feat(inputs)
+    logits = model.head(features)
+    probabilities = logits.softmax(dim=1)
+    if known is None:
+        return [probabilities]
+    candidates = _embedding(model, features) @ known.T, logits, probabilities
+    return [probabilities, torch.stack([values.amax(dim=1) for values in candidates], dim=1)]
+
+
+def _embedding(model: Any, features: Any) -> torch.Tensor:
+    return normalize(model.head.pre_logits(features).flatten(1))
+
+
+@torch.no_grad()
+def add_rejection(checkpoint: Path, model: Any, settings: Settings, dataset: Dataset, validation: DataLoader) -> None:
+    """Rewrites the checkpoint, whose weights `model` then has."""
+    card, weights = read_checkpoint(checkpoint)
+    assert card is not None
+    model.load_state_dict(weights.tensors)
+    model.eval()
+
+    def inputs(loader: DataLoader) -> Iterator[torch.Tensor]:
+        return (model.data_preprocessor(batch, False)["inputs"] for batch in loader)
+
+    by_class = defaultdict(list)
+    for sample in dataset.splits["train"]:
+        by_class[sample.label].append(sample)
+    # In turns from each class, so that a limit spares the rare ones.
+    turns = itertools.zip_longest(*(sorted(own, key=lambda sample: sample.digest) for own in by_class.values()))
+    chosen = list(itertools.islice(filter(None, itertools.chain.from_iterable(turns)), MOST_FEATURES))
+    plain = copy.deepcopy(settings)
+    plain["val_dataloader"]["dataset"]["cache_mb"] = 0
+    training = build_loader(plain, "val", chosen, dataset.classes)
+    known = torch.cat([_embedding(model, model.extract_feat(batch)) for batch in inputs(training)]).half()
+    familiarity = torch.cat([outputs(model, batch, known.float())[1] for batch in inputs(validation)])
+    card["familiarity"] = levels_of(familiarity.cpu().numpy())
+    save_checkpoint(checkpoint, card, {"state_dict": weights.tensors, "known_features": known.cpu()})
