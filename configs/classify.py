@@ -9,6 +9,7 @@ model = dict(
         in_channels=3,
         pretrained=True,
         frozen_stages=2,
+        norm_eval=True,
     ),
     head=dict(type="LinearClsHead", num_classes=None, loss=dict(type="LabelSmoothLoss", label_smooth_val=0.1)),
 )
@@ -17,7 +18,7 @@ train_dataloader = dict(
     sampler=dict(balance=1.0),
     dataset=dict(
         oversize=1.0,
-        start_size=0.6,
+        start_size=0.7,
         pipeline=[
             dict(type="RandomCenterZoom", zoom=(1.0, 1.6)),
             dict(type="RandomFlip", prob=0.5),
@@ -27,8 +28,9 @@ train_dataloader = dict(
 )
 val_dataloader = dict(batch_size=16)
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=5e-4, weight_decay=0.01, fused=True),
+    optimizer=dict(type="AdamW", lr=5e-5, weight_decay=0.01, fused=True),
     paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.15, anneal_strategy="linear", convert_to_iter_based=True)
+custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage", share=0.1)]
 train_cfg = dict(max_epochs=15)

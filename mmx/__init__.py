@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mmx.exporting import export
     from mmx.model_loading import load
     from mmx.model_testing import test
+    from mmx.plugins.manager import use_plugin
     from mmx.predicting import predict
     from mmx.previewing import preview_data
     from mmx.runs import list_runs
@@ -35,6 +36,7 @@ __all__ = [
     "test",
     "train",
     "train_seeds",
+    "use_plugin",
 ]
 
 # Imported on first use, so that `mmx --help` doesn't wait for NumPy.
@@ -52,6 +54,7 @@ _HOMES = {
     "test": "mmx.model_testing",
     "train": "mmx.training",
     "train_seeds": "mmx.seeds",
+    "use_plugin": "mmx.plugins.manager",
 }
 
 

@@ -2,11 +2,13 @@
 
 from mmx.plugins import Component, ConfigFolder, WeightImporter, hookimpl
 
+_EXAMPLES = {"FrameImage": {"crop": 64}, "ScaleImage": {"crop": 64}}
+
 
 @hookimpl
 def mmx_components() -> list[Component]:
     return [
-        Component(name, f"mmx.engine.{module}:{name}", summary, registry)
+        Component(name, f"mmx.engine.{module}:{name}", summary, registry, "other", _EXAMPLES.get(name, {}))
         for registry, module, name, summary in [
             ("LOOPS", "loop", "ProgressLoop", "Trains for a number of epochs or a wall time"),
             ("LOOPS", "validation", "ValidationLoop", "Accuracy, macro F1 and the loss on validation data"),

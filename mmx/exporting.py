@@ -25,6 +25,7 @@ from mmx.model_loading import load
 from mmx.plugins import Exporter, Finder, PostProcessor
 from mmx.plugins.declarations import Declaration
 from mmx.plugins.manager import lookup, owner_of, resolve
+from mmx.plugins.provenance import names_in, record_plugins
 from mmx.preprocess import frame, read_framed, scale
 from mmx.rejection import levels_of
 from mmx.runs import FORMAT_VERSION
@@ -120,6 +121,7 @@ def export(
         **source.card,
         "format_version": FORMAT_VERSION,
         "settings": to_stored({**{key: source.settings.get(key) for key in _SECTIONS}, "postprocess": steps}),
+        "plugins": {**source.card["plugins"], **record_plugins(names_in([steps, source.settings.get("scene")]))},
         "export": {"format": format, "int8": int8, "selection": network.selection},
     }
     if "familiarity" not in network.outputs:
@@ -236,9 +238,11 @@ def _light_components(model: Model, steps: Sequence[Mapping[str, Any]]) -> list[
 def _requirements(runtime: Sequence[str], used: Sequence[Declaration]) -> str:
     own = [str(wanted) for wanted in map(Requirement, requires("mmx") or ()) if wanted.name in _DEPLOYED]
     owners = {owner_of(item).package for item in used}
+    files = {owner_of(item).name for item in used if owner_of(item).sha256}
     lines = [
         "# For `mmx predict` with this export. Then install mmx's own wheel or checkout with `pip install --no-deps`.",
-        *(f"# The same for the plugin {package}." for package in sorted(owners - {"mmx"})),
+        *(f"# The same for the plugin {package}." for package in sorted(owners - {"mmx", ""})),
+        *(f"# It also needs --plugin {name}." for name in sorted(files)),
         *sorted([*own, *runtime, "opencv-python-headless>=4.8"]),
     ]
     return "\n".join(lines) + "\n"

@@ -20,6 +20,7 @@ from mmx.errors import MmxError, did_you_mean
 from mmx.files import PathLike, shown
 from mmx.messages import count, some
 from mmx.model import Model
+from mmx.plugins.provenance import require_plugins
 
 T = TypeVar("T")
 
@@ -113,6 +114,7 @@ def _open_data(model: Model, configured: DataSettings, path: PathLike | None, da
         path, data_format = model.card["data"]["source"], data_format or model.card["data"]["format"]
         if not (str(path).startswith(DEMO_PREFIX) or Path(str(path)).exists()):
             raise MmxError(f"The model's data is no longer at {path}. Say where it is with --data PATH.")
+    require_plugins(model.card, {data_format or ""}, shown(model.path))
     # Other data may be in another format, and may lack classes that the config changes.
     dataset = open_configured(replace(configured, format=None), path, data_format, (*SPLITS, UNSPLIT))
     dataset.refuse_other_task(model.task, shown(model.path))

@@ -24,6 +24,16 @@ log.setLevel(log.level or logging.INFO)
 log.propagate = False
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

@@ -16,11 +16,12 @@ from mmx.exports import ExportRuntime, find_export
 from mmx.files import PathLike, shown
 from mmx.messages import log
 from mmx.model import Model
-from mmx.plugins.manager import installed
+from mmx.plugins.provenance import names_in, require_plugins
 from mmx.preprocess import Preprocess
 from mmx.runs import find_checkpoint
 from mmx.weights import Weights
 
+_STEPS = ("postprocess", "scene")
 _EXPORT_SECTIONS = ("preprocess", "postprocess", "reject", "scene", "data")
 
 
@@ -50,6 +51,7 @@ def load(
     runtime = ExportRuntime(export)
     settings = from_stored(runtime.card["settings"])
     override_with_steps(settings, cfg_options, postprocess)
+    require_plugins(runtime.card, names_in([settings.get(key) for key in _STEPS]), shown(export))
     return Model(export, runtime.card, settings, section(settings, "preprocess", Preprocess), runtime)
 
 
@@ -86,13 +88,10 @@ def _load_checkpoint(
         log.warning(f"{shown(path)} rejects nothing and searches no scene: only a finished run's best.pth can.")
         settings.update(reject=None, scene=None)
     override_with_steps(settings, overrides, postprocess)
+    require_plugins(card, names_in([settings.get(key) for key in ("model", *_STEPS)]), shown(path))
     try:
         runtime = TorchRuntime(settings, weights, path, device, trusted=bool(config))
     except MmxError as error:
-        present = {plugin.name for plugin in installed()}
-        absent = [item["package"] for name, item in card["plugins"].items() if name not in present]
-        if absent:
-            raise MmxError(f"{error} It was trained with {', '.join(absent)}, which is not installed.") from None
         if "custom_imports" in card["settings"] and not config:
             raise MmxError(f"{error} It used custom_imports, so its config must be named too.") from None
         raise

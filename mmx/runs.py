@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mmx.errors import MmxError
-from mmx.files import PathLike, cache_dir, make_new_folder, read_json, shown, write_json
+from mmx.files import PathLike, cache_dir, make_new_folder, read_json, replacing, shown, write_json
 from mmx.messages import log
 
 FORMAT_VERSION = 1
@@ -73,10 +74,16 @@ class Run:
     def save(self, name: str, value: Any) -> None:
         write_json(self.folder / f"{name}.json", value)
 
+    def keep_plugin(self, name: str, source: bytes) -> None:
+        """A copy of a plugin file as it was. mmx never loads it by itself."""
+        with replacing(self.folder / "plugins" / name) as scratch:
+            scratch.write_bytes(source)
+
     def discard(self) -> None:
         """Remove a run that never started, and nothing else that the folder holds."""
         for name in _FILES:
             (self.folder / name).unlink(missing_ok=True)
+        shutil.rmtree(self.folder / "plugins", ignore_errors=True)
         with suppress(OSError):
             self.folder.rmdir()
 
@@ -93,7 +100,7 @@ class Run:
 def refuse_used(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise MmxError(f"--work-dir {shown(folder)} is a file. Name a folder.")
-    if taken := [name for name in (*_FILES, "report.html", "drawn") if (folder / name).exists()]:
+    if taken := [name for name in (*_FILES, "report.html", "drawn", "plugins") if (folder / name).exists()]:
         raise MmxError(
             f"{shown(folder)} already holds {taken[0]}, which mmx never overwrites. Name another --work-dir."
         )

@@ -1,6 +1,5 @@
 """`mmx.train`: from a config and a folder to a run."""
 
-import json
 import platform
 import uuid
 from collections import Counter
@@ -22,8 +21,8 @@ from mmx.files import PathLike, shown
 from mmx.machine import usable_cores
 from mmx.messages import count, log, some
 from mmx.planning import Plan
-from mmx.plugins import Component
 from mmx.plugins.manager import installed
+from mmx.plugins.provenance import names_in, record_plugins
 from mmx.results import FEW_IN_CLASS, Result
 from mmx.runs import WORK_DIRS, create_run, refuse_used
 
@@ -99,6 +98,9 @@ def train(
         config_path.stem, folder, {"config": config_path.name, "seed": seed, "device": where, "amp": amp, **card}
     )
     run.save("config", stored)
+    for plugin in installed():
+        if plugin.sha256:
+            run.keep_plugin(plugin.name, plugin.source)
     parts = {**dataset.splits, "leaks_left_out": prepared.left_out}
     run.save("split", {name: [sample.name for sample in samples] for name, samples in parts.items()})
     digests = {name: [sample.digest for sample in dataset.splits[name]] for name in ("train", "val")}
@@ -139,15 +141,6 @@ def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict
     """What both the manifest and each checkpoint say of the run."""
     trained = Counter(label for sample in dataset.splits["train"] for label in set(sample.labels))
     scarce = [f"{name} ({trained[i]})" for i, name in enumerate(dataset.classes) if trained[i] < FEW_IN_CLASS]
-    text = json.dumps(stored)
-    used = [
-        plugin
-        for plugin in installed()
-        if any(
-            f'"type": "{item.name}"' in text if isinstance(item, Component) else item.name == dataset.format
-            for item in plugin.declarations
-        )
-    ]
     return {
         "id": uuid.uuid4().hex,
         "task": dataset.task,
@@ -164,6 +157,6 @@ def _describe(dataset: Dataset, stored: Settings, prepared: Preparation) -> dict
             "remarks": [f"Too few training images to learn from: {some(scarce)}."] * bool(scarce)
             + dataset.remarks("train"),
         },
-        "plugins": {plugin.name: {"package": plugin.package, "version": plugin.version} for plugin in used},
+        "plugins": record_plugins({dataset.format, *names_in(stored)}),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }

@@ -1,7 +1,7 @@
 """Composes scenes from a run's held-out chips and their own clutter, and scores `mmx predict` on them.
 
 Each chip is scaled so that its clutter has one level, as it had before the chip was scaled to its own peak. The
-ground between the chips is a mosaic of their borders. A target counts if a box of its class is centred within 20 pixels.
+ground between the chips is a mosaic of their borders. A box finds a target if it is centred within 20 pixels.
 """
 
 import json

@@ -21,6 +21,7 @@ MOST_ROWS = 20
 @click.option("--out", metavar="DIR", help="Where the page and CSV tables go. Default: in work_dirs/comparisons/.")
 @click.option("--show", is_flag=True, help="Open the page where there is a display.")
 @options.device
+@options.plugin
 @options.as_json
 def compare(runs: tuple[str, ...], show: bool, as_json: bool, **arguments: Any) -> None:
     """Set runs side by side, with the noise in their differences.

@@ -7,6 +7,7 @@ from mmx_cli.printing import print_json, print_table
 
 
 @click.group(invoke_without_command=True)
+@options.plugin
 @options.as_json
 @click.pass_context
 def configs(ctx: click.Context, as_json: bool) -> None:
@@ -26,6 +27,7 @@ def configs(ctx: click.Context, as_json: bool) -> None:
 @configs.command(cls=options.TakesCfgOptions)
 @click.argument("config")
 @options.cfg_options
+@options.plugin
 @options.as_json
 def show(config: str, cfg_options: dict[str, Any], as_json: bool) -> None:
     """Print a config with its bases and defaults filled in."""

@@ -24,7 +24,14 @@ def data() -> None:
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     as_option = click.option("--data", metavar="PATH", help="The same as PATH.")
-    for decorate in (options.as_json, options.cfg_options, options.data_config, options.data_format, as_option):
+    for decorate in (
+        options.as_json,
+        options.plugin,
+        options.cfg_options,
+        options.data_config,
+        options.data_format,
+        as_option,
+    ):
         command = decorate(command)
     return click.argument("path", required=False)(command)
 
@@ -82,6 +89,7 @@ def convert(path: str | None, data: str | None, as_json: bool, **arguments: Any)
 @click.option("--out", metavar="FILE", help="A new .png or .jpg file. Default: one in work_dirs/previews/.")
 @click.option("--show", is_flag=True, help="Open the sheet where there is a display.")
 @options.cfg_options
+@options.plugin
 @options.as_json
 def preview(show: bool, as_json: bool, **arguments: Any) -> None:
     """Draw what a config's network sees after augmentation.

@@ -21,6 +21,7 @@ from mmx_cli.printing import print_result
 @options.postprocess("Post-processors to apply before scoring, to the boxes from --conf up.")
 @options.data_config
 @options.cfg_options
+@options.plugin
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score saved predictions against labels."""

@@ -24,6 +24,7 @@ from mmx_cli.printing import print_json, print_table
 @options.postprocess("The post-processors that the export carries. Default: the config's.")
 @options.network_config
 @options.cfg_options
+@options.plugin
 @options.as_json
 def export(as_json: bool, **arguments: Any) -> None:
     """Export a model for use without torch.

@@ -8,11 +8,8 @@ import mmx
 from mmx.errors import did_you_mean
 from mmx.plugins import Command
 from mmx.plugins.manager import declared, resolve, skipped_plugins
-from mmx_cli import compare, configs, data, eval, export, plugins, predict, runs, test, train
-
-
-class Mistake(click.ClickException):
-    exit_code = 2
+from mmx_cli import compare, configs, data, eval, export, options, plugins, predict, runs, test, train
+from mmx_cli.options import Mistake
 
 
 class MmxGroup(click.Group):
@@ -68,6 +65,7 @@ class MmxGroup(click.Group):
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+@options.plugin
 @click.version_option(mmx.__version__, prog_name="mmx")
 def main() -> None:
     """Train, test and deploy image models from MMEngine configs.

@@ -4,6 +4,13 @@ from typing import Any
 
 import click
 
+import mmx
+
+
+class Mistake(click.ClickException):
+    exit_code = 2
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 device = click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps. Default: the best that exists.")
 data_format = click.option("--data-format", metavar="NAME", help="Read the data as this format. Default: detect it.")
@@ -14,6 +21,25 @@ network_config = click.option("--config", metavar="CONFIG", help="Build the netw
 
 def postprocess(text: str) -> Any:
     return click.option("--postprocess", metavar="NAME,...|none", help=text)
+
+
+def _use_plugins(ctx: click.Context, param: click.Parameter, files: tuple[str, ...]) -> None:
+    for file in files:
+        try:
+            mmx.use_plugin(file)
+        except mmx.MmxError as error:
+            raise Mistake(str(error)) from error
+
+
+plugin = click.option(
+    "--plugin",
+    multiple=True,
+    metavar="FILE.py",
+    callback=_use_plugins,
+    expose_value=False,
+    is_eager=True,
+    help="Also load this one-file plugin.",
+)
 
 
 def _parse_overrides(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:

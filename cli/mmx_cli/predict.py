@@ -31,6 +31,7 @@ from mmx_cli.printing import open_in_viewer
 @options.network_config
 @options.device
 @options.cfg_options
+@options.plugin
 @options.as_json
 def predict(show: bool, draw: bool | None, **arguments: Any) -> None:
     """Name the class of each image, or find its boxes.

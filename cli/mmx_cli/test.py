@@ -27,6 +27,7 @@ from mmx_cli.printing import open_in_viewer, print_result
 @click.option("--seed", default=0, metavar="N", help="Seeds the corruption. Default: 0.")
 @options.device
 @options.cfg_options
+@options.plugin
 @options.as_json
 def test(model: str | None, checkpoint: str | None, show: bool, as_json: bool, **arguments: Any) -> None:
     """Score a trained model.

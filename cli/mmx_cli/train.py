@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 @click.option("--amp", is_flag=True, help="Use mixed precision where the hardware has it.")
 @options.device
 @options.cfg_options
+@options.plugin
 @options.as_json
 def train(config: str, seeds: str | None, as_json: bool, **arguments: Any) -> None:
     """Train a model from a config.

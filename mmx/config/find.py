@@ -9,7 +9,7 @@ from mmx.files import PathLike
 from mmx.openmmlab import SCOPES
 from mmx.openmmlab.python import package_folder
 from mmx.plugins import ConfigFolder
-from mmx.plugins.manager import declared, owner_of, resolve, skipped_plugins
+from mmx.plugins.manager import owner_of, skipped_plugins, usable, warn_once
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class NamedConfig:
 def named_configs() -> list[NamedConfig]:
     """Every shipped and plugin config, those in `_base_/` included."""
     configs = []
-    for declaration in declared(ConfigFolder).values():
-        folder = Path(next(iter(resolve(declaration).__path__)))
+    for declaration, package in usable(ConfigFolder):
+        folder = Path(next(iter(package.__path__)))
         plugin = owner_of(declaration).name
         paths = sorted(path for path in folder.rglob("*.py") if path.name != "__init__.py")
         configs += [NamedConfig(path.relative_to(folder).as_posix(), path, plugin) for path in paths]
@@ -69,8 +69,9 @@ def _by_name(name: str, typed: str, beside: list[str]) -> Path:
     file_name = f"{name.removesuffix('.py')}.py"
     matches = [config for config in configs if config.name == file_name]
     if len(matches) > 1:
-        owners = " and ".join(f"'{config.plugin}'" for config in matches)
-        raise MmxError(f"Plugins {owners} both have a config '{file_name}'. Give its path, such as {matches[0].path}.")
+        warn_once(
+            f"Using {file_name} of plugin '{matches[0].plugin}'. For that of '{matches[1].plugin}', give its path."
+        )
     if not matches:
         hint = did_you_mean(file_name, [config.name for config in configs] + beside, listing=False)
         raise MmxError(f"There is no config '{typed}'.{hint or ' `mmx configs` lists them.'}{skipped_plugins()}")

@@ -17,7 +17,7 @@ from PIL import Image, UnidentifiedImageError
 from mmx.errors import MmxError, describe
 from mmx.files import PathLike, shown
 from mmx.plugins import ImageDecoder
-from mmx.plugins.manager import declared, resolve
+from mmx.plugins.manager import declared, resolve, when_changed
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm", ".avif"}
 # Known as images, so that they get a message rather than go missing.
@@ -50,6 +50,9 @@ class Geometry(NamedTuple):
 @cache
 def _plugin_decoder(suffix: str) -> ImageDecoder | None:
     return next((item for item in declared(ImageDecoder).values() if re.fullmatch(item.suffix, suffix)), None)
+
+
+when_changed.append(_plugin_decoder.cache_clear)
 
 
 def is_image(name: str) -> bool:

@@ -16,7 +16,7 @@ from mmx.files import PathLike, cache_dir, replacing, shown
 from mmx.machine import collection_paused
 from mmx.messages import count, log
 from mmx.plugins import DataFormat, DemoSet
-from mmx.plugins.manager import declared, lookup, resolve, skipped_plugins
+from mmx.plugins.manager import blame, lookup, resolve, skipped_plugins, usable, warn_once
 
 DEMO_PREFIX = "demo:"
 
@@ -63,7 +63,9 @@ def open_dataset(
         for option in own_options:
             if option not in known:
                 raise MmxError(f"The format '{chosen.name}' has no option '{option}'.{did_you_mean(option, known)}")
-        dataset: Dataset = read(source, **own_options)
+        dataset = read(source, **own_options)
+    if not isinstance(dataset, Dataset):
+        raise MmxError(blame(chosen, "use", MmxError("read() must return a Dataset.")))
     dataset.splits = {name: dataset.splits[name] for name in (*SPLITS, UNSPLIT) if dataset.splits.get(name)}
     dataset.source = given if simulated else str(place)
     dataset.folders, dataset.format, dataset.simulated = source.listed, chosen.name, simulated
@@ -133,10 +135,10 @@ def _require_labels(dataset: Dataset, split: str) -> None:
 
 
 def _detect(source: Source) -> DataFormat:
-    formats = declared(DataFormat).values()
+    formats = list(usable(DataFormat))
     where = shown(source.root / source.named)
     for fallback in (False, True):
-        fitting = [item for item in formats if item.fallback == fallback and resolve(item).fits(source)]
+        fitting = [item for item, module in formats if item.fallback == fallback and _fits(item, module, source)]
         if len(fitting) == 1:
             return fitting[0]
         if fitting:
@@ -148,6 +150,16 @@ def _detect(source: Source) -> DataFormat:
         f"{where} holds {'no labels in a known format' if source.images else 'no images'}. mmx reads YOLO txt, Pascal "
         f"VOC, COCO JSON, and class folders as in {source.root.name}/<class>/<image>.{skipped_plugins()}"
     )
+
+
+def _fits(format: DataFormat, module: Any, source: Source) -> bool:
+    try:
+        return module.fits(source)
+    except (MmxError, OSError):
+        raise
+    except Exception as error:
+        warn_once(blame(format, "try", error))
+        return False
 
 
 def _demo_folder(name: str) -> Path:

@@ -1,10 +1,8 @@
 """A split of images with boxes, in the form that MMDetection's transforms and models take."""
 
-import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,15 +17,7 @@ from mmx.engine.dataset import FramedSamples, as_inputs
 from mmx.engine.image_store import Results
 from mmx.engine.inference import describe_input, stacked
 from mmx.engine.sampler import Draw
-from mmx.errors import MmxError
 from mmx.preprocess import Preprocess
-
-_TRIES = 100
-_CHANGED_IN_PLACE = ("img", "gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags")
-
-
-def _copied(results: Results) -> Results:
-    return {**results, **{key: copy.deepcopy(results[key]) for key in _CHANGED_IN_PLACE}}
 
 
 class BoxedImages(FramedSamples):
@@ -75,48 +65,17 @@ class BoxedImages(FramedSamples):
             "gt_ignore_flags": table[shown, 5:].any(axis=1),
         }
 
-    def __getitem__(self, index: int) -> Results:
-        """For MixUp, which looks for an image that has boxes."""
-        return self.framed(index)
-
     def __getitems__(self, draws: Sequence[Draw]) -> dict[str, Any]:
         images, samples = [], []
         for draw in draws:
             steps = (self.last_pipeline if draw.progress >= self.last_from else self.pipeline).transforms
             steps = [step for step in steps if draw.epochs >= self.least_epochs.get(type(step).__name__, 0)]
-            results = self.augmented(draw, partial(self._run, steps)) if steps else self.framed(draw.image)
+            results = self.augmented(draw, steps) if steps else self.framed(draw.image)
             images.append(as_inputs(self.scale({"img": np.atleast_3d(results["img"])})["img"]))
             samples.append(describe_input(_data_sample(results), images[-1]))
         # The model's data preprocessor pads images of different shapes.
         alike = len({image.shape for image in images}) == 1
         return {"inputs": stacked(images) if alike else images, "data_samples": samples}
-
-    def _run(self, steps: Sequence[Any], results: Results) -> Results:
-        results = _copied(results)
-        for step in steps:
-            # MMDetection's way for a transform to ask for more images. The cached kinds keep their own.
-            if hasattr(step, "get_indexes") and not hasattr(step, "results_cache"):
-                results["mix_results"] = _Others(self, np.atleast_1d(step.get_indexes(self)).tolist())
-            # A random crop may fail, and then gives None.
-            changed = next(filter(None, (step(dict(results)) for _ in range(_TRIES))), None)
-            if changed is None:
-                raise MmxError(f"{type(step).__name__} drops this image. Let it keep images that have no boxes.")
-            results = changed
-            results.pop("mix_results", None)
-        return results
-
-
-class _Others(Sequence):
-    """Reads the images only if the transform uses them this time."""
-
-    def __init__(self, dataset: BoxedImages, indexes: list[int]) -> None:
-        self.dataset, self.indexes = dataset, indexes
-
-    def __len__(self) -> int:
-        return len(self.indexes)
-
-    def __getitem__(self, position: Any) -> Results:  # type: ignore[override]
-        return _copied(self.dataset.framed(self.indexes[position]))
 
 
 def _data_sample(results: Results) -> DetDataSample:

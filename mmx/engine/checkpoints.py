@@ -11,7 +11,7 @@ from mmx.engine.unpickling import unpickle
 from mmx.errors import MmxError
 from mmx.files import replacing, shown
 from mmx.plugins import WeightImporter
-from mmx.plugins.manager import declared, resolve, skipped_plugins
+from mmx.plugins.manager import blame, declared, skipped_plugins, usable, warn_once
 from mmx.runs import FORMAT_VERSION, check_format
 from mmx.weights import Weights
 
@@ -42,11 +42,15 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any] | None, Weights]:
             contents["state_dict"], "an mmx checkpoint", card["classes"], known_features=contents.get("known_features")
         )
     # Other plugins come first: OpenMMLab's format is any plain dictionary of tensors.
-    for importer in reversed(declared(WeightImporter).values()):
+    for importer, convert in reversed(list(usable(WeightImporter))):
         try:
-            if weights := resolve(importer)(contents):
+            if weights := convert(contents):
+                if not isinstance(weights, Weights):
+                    raise TypeError("it must return Weights or None")
                 return None, weights
         except MmxError as error:
             raise MmxError(f"{shown(path)}: {error}") from None
+        except Exception as error:
+            warn_once(blame(importer, "use", error))
     kinds = ", ".join(["mmx", *declared(WeightImporter)])
     raise MmxError(f"{shown(path)} is not a checkpoint of a kind that mmx reads: {kinds}.{skipped_plugins()}")

@@ -9,10 +9,9 @@ from mmengine.registry import Registry
 from mmpretrain.registry import BATCH_AUGMENTS
 
 from mmx.errors import MmxError, did_you_mean
-from mmx.messages import log
 from mmx.openmmlab import SCOPES
 from mmx.plugins import Component
-from mmx.plugins.manager import declared, owner_of, resolve, skipped_plugins
+from mmx.plugins.manager import declared, owner_of, resolve, skipped_plugins, warn_once, when_changed
 
 _ROOTS = {name: item for name, item in vars(mmengine.registry).items() if isinstance(item, Registry)}
 
@@ -26,8 +25,11 @@ def register_components() -> dict[str, str]:
             _register(component)
         except MmxError as error:
             failures[component.name] = str(error)
-            log.warning(str(error))
+            warn_once(str(error))
     return failures
+
+
+when_changed.append(register_components.cache_clear)
 
 
 def _register(component: Component) -> None:
@@ -39,10 +41,9 @@ def _register(component: Component) -> None:
     value = resolve(component)
     # A scope silently shadows the root, so a name is free only if no scope has it either.
     for registry in _with_scopes(root):
-        if registry.module_dict.get(component.name, value) is not value:
-            raise MmxError(f"{plugin} can't add '{component.name}': {registry.scope} already has that name.")
-    if not callable(value):
-        raise MmxError(f"{plugin} declares '{component.name}' as a component, but it is not a class.")
+        if (holder := registry.module_dict.get(component.name, value)) is not value:
+            owner = holder.__module__.partition(".")[0]
+            raise MmxError(f"{plugin} can't add '{component.name}': {owner} already has that name.")
     root.register_module(component.name, force=True, module=value)
 
 
@@ -51,15 +52,22 @@ def _with_scopes(root: Registry) -> Iterator[Registry]:
     yield from (root.children[scope] for scope in SCOPES if scope in root.children)
 
 
+def root_holding(name: str) -> str:
+    """The name of the first root registry that has it in any scope, or nothing."""
+    return next((key for key, root in _ROOTS.items() if any(name in own.module_dict for own in _with_scopes(root))), "")
+
+
 def registered_as(name: str, roots: tuple[str, ...] = tuple(_ROOTS)) -> list[Any]:
     """Everything registered under a plain or scoped name. `Registry.get` would import any dotted name."""
-    if failure := register_components().get(name):
-        raise MmxError(failure)
+    failure = register_components().get(name)
     scope, _, plain = name.rpartition(".")
     registries = [registry for root in roots for registry in _with_scopes(_ROOTS[root])]
     # Mixup and CutMix have a registry of their own, with no root.
     registries += [BATCH_AUGMENTS] * ("MODELS" in roots)
     found = [item.module_dict[plain] for item in registries if plain in item.module_dict and scope in ("", item.scope)]
+    # A name that a plugin tried to take still means what it meant before.
+    if failure and not found:
+        raise MmxError(failure)
     if not found:
         hint = did_you_mean(plain, (known for registry in registries for known in registry.module_dict))
         raise MmxError(f"no component is named '{name}'.{hint}{skipped_plugins()}")

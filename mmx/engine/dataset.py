@@ -1,6 +1,7 @@
 """A split as a torch data set. For a small network, decoding and packing each sample cost more than training on it."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -23,6 +24,8 @@ from mmx.preprocess import Preprocess
 # The most that the longer side of a whole image may be, as a multiple of the shorter.
 _LONGEST_SHAPE = 2
 _STRIDE = 32
+_TRIES = 100
+_CHANGED_IN_PLACE = ("img", "gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags")
 
 
 def as_inputs(images: np.ndarray) -> torch.Tensor:
@@ -65,20 +68,49 @@ class FramedSamples(torch.utils.data.Dataset):
         """Shared with the cache: a transform may get only a copy."""
         return self.store.get(index) or self.read(index)
 
-    def augmented(self, draw: Draw, pipeline: Callable[[Results], Any], **more: Any) -> Results:
-        results = self.framed(draw.image)
+    def __getitem__(self, index: int) -> Results:
+        """A copy, for a transform that mixes images."""
+        results = self.framed(index)
+        return {**results, **{key: copy.deepcopy(results[key]) for key in _CHANGED_IN_PLACE if key in results}}
+
+    def augmented(self, draw: Draw, steps: Sequence[Any], **more: Any) -> Results:
+        results = {**self[draw.image], "progress": draw.progress, "epochs": draw.epochs, **more}
+        path = results["img_path"]
         seed_everything(draw.seed)
         try:
-            changed = pipeline(
-                {**results, "img": results["img"].copy(), "progress": draw.progress, "epochs": draw.epochs, **more}
-            )
+            for step in steps:
+                results = self._apply(step, results)
         except Exception as error:
-            raise MmxError(f"The pipeline failed on {shown(results['img_path'])}: {describe(error)}") from error
-        if not (isinstance(changed, dict) and isinstance(changed.get("img"), np.ndarray)):
+            raise MmxError(f"The pipeline failed on {shown(path)}: {describe(error)}") from error
+        if not isinstance(results.get("img"), np.ndarray):
             raise MmxError(
                 "The pipeline must leave an array in 'img'. It holds augmentation only: mmx loads and packs."
             )
-        return changed
+        return results
+
+    def _apply(self, step: Any, results: Results) -> Results:
+        # MMDetection's way for a transform to ask for more images. The cached kinds keep their own.
+        if hasattr(step, "get_indexes") and not hasattr(step, "results_cache"):
+            results["mix_results"] = _Others(self, np.atleast_1d(step.get_indexes(self)).tolist())
+        # A random crop may fail, and then gives None.
+        for _ in range(_TRIES):
+            if isinstance(changed := step(dict(results)), dict):
+                changed.pop("mix_results", None)
+                return changed
+        raise MmxError(f"{type(step).__name__} returns no results. It must keep every image, also one with no boxes.")
+
+
+class _Others(Sequence):
+    """Reads the images only if the transform uses them this time."""
+
+    def __init__(self, dataset: FramedSamples, indexes: list[int]) -> None:
+        self.dataset, self.indexes = dataset, indexes
+
+    def __len__(self) -> int:
+        return len(self.indexes)
+
+    def __getitem__(self, position: Any) -> Results:  # type: ignore[override]
+        return self.dataset[self.indexes[position]]
 
 
 class CachedImages(FramedSamples):
@@ -146,4 +178,6 @@ class CachedImages(FramedSamples):
         missing = (1 - self.start_size) * max(1 - draw.progress / self.grow_until, 0)
         # In whole strides, and at least two, since batch norm needs several places.
         side = max(self.spec.size - round(self.spec.size * missing / _STRIDE) * _STRIDE, 2 * _STRIDE)
-        return np.atleast_3d(self.augmented(draw, self.pipeline, input_size=min(side, self.spec.size))["img"])
+        return np.atleast_3d(
+            self.augmented(draw, self.pipeline.transforms, input_size=min(side, self.spec.size))["img"]
+        )

@@ -78,19 +78,22 @@ class Network(torch.nn.Module):
 
     def write_onnx(self, path: Path) -> None:
         axes = {"images": {1: "height", 2: "width"}, **{name: {1: "places"} for name in self.outputs}}
-        try:
-            # The tracing exporter needs no further package, and takes a second where the newer one takes many.
-            with warnings.catch_warnings(), torch.no_grad():
-                warnings.simplefilter("ignore")
-                torch.onnx.export(
-                    self,
-                    (self.example,),
-                    str(path),
-                    input_names=["images"],
-                    output_names=self.outputs,
-                    dynamic_axes=axes if self.any_size else None,
-                    opset_version=OPSET,
-                    dynamo=False,
-                )
-        except (RuntimeError, TypeError, AttributeError) as error:
-            raise MmxError(f"The network can't be traced for export: {describe(error)[:300]}") from error
+        write_onnx(self, [self.example], path, ["images"], self.outputs, axes if self.any_size else {})
+
+
+def write_onnx(
+    network: torch.nn.Module,
+    example: list[torch.Tensor],
+    path: Path,
+    inputs: list[str],
+    outputs: list[str] | None,
+    free_axes: dict[str, dict[int, str]],
+) -> None:
+    names: dict[str, Any] = {"input_names": inputs, "output_names": outputs, "dynamic_axes": free_axes or None}
+    try:
+        # The tracing exporter needs no further package, and takes a second where the newer one takes many.
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(network, tuple(example), str(path), opset_version=OPSET, dynamo=False, **names)
+    except (RuntimeError, TypeError, AttributeError) as error:
+        raise MmxError(f"The network can't be traced for export: {describe(error)[:300]}") from error

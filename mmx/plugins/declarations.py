@@ -1,32 +1,81 @@
 """What a plugin can add. Objects are named as "module:attr" and imported only when they are needed."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from mmx.errors import MmxError, did_you_mean
+
+# Rises only with a change that would break a plugin. A plugin states its own as MMX_CONTRACT; left out, that is 1.
+CONTRACT = 1
+BUILT_IN_COMMANDS = ("train", "test", "predict", "eval", "export", "compare", "data", "runs", "configs", "plugins")
+PARTS = ("block", "backbone", "neck", "head", "model", "other")
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """`name` is what users type, `target` is the "module:attr" of the object, and `summary` is one line."""
+    """`name` is what users type, `target` is the "module:attr" of the object or else itself, and `summary` is one line.
+
+    Names must differ within a `kind`. `role` is what messages call it, and `needs` what its object must have.
+    """
 
     kind: ClassVar[str]
+    role: ClassVar[str]
+    needs: ClassVar[tuple[str, ...]] = ("__call__",)
     name: str
-    target: str
+    target: Any
     summary: str
+
+    def __init_subclass__(cls) -> None:
+        cls.role = vars(cls).get("role", cls.kind)
+
+    def validate(self) -> None:
+        """What can be told without importing the object."""
+        if not (
+            isinstance(self.name, str) and re.fullmatch(r"\w[\w/+-]*", self.name) and isinstance(self.summary, str)
+        ):
+            raise MmxError(f"a {self.role} needs a name of letters, digits, - and _, and a summary, not {self.name!r}")
+
+    def check(self, found: Any) -> None:
+        if missing := [name for name in self.needs if not hasattr(found, name)]:
+            lack = "is no class or function" if missing == ["__call__"] else f"has no {missing[0]}"
+            raise MmxError(f"{self.target} {lack}")
 
 
 @dataclass(frozen=True)
 class Component(Declaration):
-    """A class for one of MMEngine's root registries, such as MODELS, TRANSFORMS, METRICS or HOOKS."""
+    """A class for one of MMEngine's root registries, such as MODELS, TRANSFORMS, METRICS or HOOKS.
+
+    For `mmx plugins show` and `mmx.testing`, `part` says where in a network one of MODELS goes, and `example` holds
+    values for the arguments that have no default.
+    """
 
     kind = "component"
     registry: str = "MODELS"
+    part: str = ""
+    example: Mapping[str, Any] = field(default_factory=dict)
+
+    def validate(self) -> None:
+        super().validate()
+        if self.part not in ("", *PARTS):
+            raise MmxError(f"the part of '{self.name}' can't be {self.part!r}.{did_you_mean(str(self.part), PARTS)}")
+
+    def part_of(self, found: Any) -> str:
+        """What the class is for: as declared, or else as far as it shows. Empty if that can't be told."""
+        if self.registry != "MODELS":
+            return self.role if self.role != self.kind else "transform" if self.registry == "TRANSFORMS" else "other"
+        import inspect
+
+        named = next((part for part in PARTS[:4] if self.name.lower().endswith(part)), "")
+        part = self.part or named or ("block" if "channels" in inspect.signature(found).parameters else "")
+        return "detector head" if part == "head" and not hasattr(found, "pre_logits") else part
 
 
 @dataclass(frozen=True)
 class LightComponent(Component):
     """A class that also runs beside an export, so it must import neither torch nor OpenMMLab."""
 
-    role: ClassVar[str]
     registry: str = "TASK_UTILS"
 
 
@@ -60,6 +109,7 @@ class ConfigFolder(Declaration):
     """A folder of configs. `target` names the package that holds them, with no attribute."""
 
     kind = "configs"
+    needs = ("__path__",)
 
 
 @dataclass(frozen=True)
@@ -76,6 +126,7 @@ class DataFormat(Declaration):
     """
 
     kind = "data format"
+    needs = ("fits", "read")
     fallback: bool = False
 
 
@@ -88,6 +139,10 @@ class ImageDecoder(Declaration):
 
     kind = "image decoder"
     suffix: str
+
+    def validate(self) -> None:
+        super().validate()
+        re.compile(self.suffix)
 
 
 @dataclass(frozen=True)
@@ -125,6 +180,7 @@ class Exporter(Declaration):
     """
 
     kind = "exporter"
+    needs = ("REQUIREMENTS", "check_installed", "write", "Session")
     suffix: str
 
 
@@ -133,3 +189,12 @@ class Command(Declaration):
     """A Click command, `mmx NAME`."""
 
     kind = "command"
+
+    def validate(self) -> None:
+        super().validate()
+        if self.name in BUILT_IN_COMMANDS:
+            raise MmxError(f"the command name '{self.name}' is taken by mmx")
+
+    def check(self, found: Any) -> None:
+        if not hasattr(found, "make_context"):
+            raise MmxError(f"{self.target} is no Click command")

@@ -6,6 +6,14 @@ from mmx.plugins import Component, hookimpl
 @hookimpl
 def mmx_components() -> list[Component]:
     return [
-        Component("AConvNet", "mmx_aconvnet.network:AConvNet", "Four unpadded convolutions for 88 x 88 radar chips"),
-        Component("AConvNetHead", "mmx_aconvnet.network:AConvNetHead", "A 3 x 3 convolution to class scores"),
+        Component(
+            "AConvNet",
+            "mmx_aconvnet.network:AConvNet",
+            "Four unpadded convolutions for 88 x 88 radar chips",
+            part="backbone",
+            example={"in_channels": 1},
+        ),
+        Component(
+            "AConvNetHead", "mmx_aconvnet.network:AConvNetHead", "A 3 x 3 convolution to class scores", part="head"
+        ),
     ]

@@ -12,6 +12,9 @@ def mmx_components() -> list[Component]:
         for name, summary in [
             ("RandomPatch", "Cuts a square at a random place, by default of the network's input size"),
             ("RandomHeading", "Turns a chip about its centre, and may mirror it"),
+            ("RandomGeometry", "Turns, moves, mirrors and foreshortens a chip, and shortens its shadow"),
+            ("RandomClutter", "Swaps the ground around the target for another chip's"),
+            ("RandomImpulses", "Replaces some pixels by uniform noise"),
             ("RandomGain", "Multiplies a chip's magnitude by one random factor"),
             ("RandomSpeckle", "Multiplies each pixel's magnitude by noise"),
             ("RandomSharpen", "Sharpens a chip's magnitude with an unsharp mask"),

@@ -1,5 +1,7 @@
 """Augmentation for radar chips: `img` is float32 (height, width, planes), with the magnitude in plane 0."""
 
+import math
+from collections.abc import Sized
 from functools import cache
 from typing import Any
 
@@ -8,6 +10,9 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 
 Results = dict[str, Any]
+
+# Times the ground's level.
+_BRIGHT = 1.8
 
 
 def _float_image(results: Results) -> np.ndarray:
@@ -46,6 +51,88 @@ class RandomHeading(BaseTransform):
             turn = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), angle, 1)
             image = cv2.warpAffine(image, turn, (width, height), borderMode=cv2.BORDER_REFLECT).reshape(image.shape)
         results["img"] = image
+        return results
+
+
+class RandomGeometry(BaseTransform):
+    """Cuts the network's input as another pass might have seen it, in one resampling. The radar lies below the chip.
+
+    It is turned by up to `degrees`, moved by up to `shift` pixels, and in half of the cases mirrored. Range is reduced
+    by a factor within `range_scale`, and cross-range scaled by up to `stretch` times. From `shadow_from` pixels behind
+    the centre, the chip is shortened by up to `shadow` times, as a shadow is when the radar looks down more steeply.
+    """
+
+    def __init__(
+        self,
+        degrees: float = 6,
+        shift: float = 7,
+        mirror: bool = True,
+        range_scale: tuple[float, float] = (0.91, 1.21),
+        stretch: float = 1.05,
+        shadow: float = 2.0,
+        shadow_from: float = 7,
+    ) -> None:
+        self.degrees, self.shift, self.mirror, self.range_scale = degrees, shift, mirror, range_scale
+        self.stretch, self.shadow, self.shadow_from = stretch, shadow, shadow_from
+
+    def transform(self, results: Results) -> Results:
+        image, size = results["img"], results["input_size"]
+        turn, right, down, stretch, mirrored, reduced, steep = (2 * np.random.random(7) - 1).tolist()
+        (low, high), angle = self.range_scale, math.radians(self.degrees * turn)
+        across = self.stretch**stretch * (-1 if self.mirror and mirrored < 0 else 1)
+        along = low * (high / low) ** ((reduced + 1) / 2)
+        steps = np.arange(size, dtype=np.float32) - (size - 1) / 2
+        cos, sin = math.cos(angle), math.sin(angle)
+        x = (across * cos * steps + self.shift * right + (image.shape[1] - 1) / 2) - across * sin * steps[:, None]
+        y = (along * sin * steps + self.shift * down) + along * cos * steps[:, None]
+        y += np.minimum(y + self.shadow_from, 0) * ((self.shadow - 1) * (steep + 1) / 2) + (image.shape[0] - 1) / 2
+        seen = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        results.update(img=np.atleast_3d(seen), img_shape=(size, size))
+        return results
+
+
+class RandomClutter(BaseTransform):
+    """With probability `prob`, the ground comes from another chip, so that it can't give the class away.
+
+    The ground is all but bright returns, past a distance within `radius` from the centre. Its level changes by up to
+    `gain` times. The bottom quarter of a chip must hold ground alone.
+    """
+
+    def __init__(self, prob: float = 0.7, radius: tuple[float, float] = (14, 34), gain: float = 1.5) -> None:
+        self.prob, self.radius, self.gain = prob, radius, gain
+
+    def get_indexes(self, dataset: Sized) -> int:
+        return int(np.random.random() * len(dataset))
+
+    def transform(self, results: Results) -> Results:
+        chance, reach, gain = np.random.random(3).tolist()
+        if chance < self.prob:
+            magnitude = _float_image(results)[..., 0]
+            rows = -(-len(magnitude) // 4)
+            level, strip = float(magnitude[-rows:].mean()), results["mix_results"][0]["img"][-rows:, :, 0]
+            strip = strip * (level * self.gain ** (2 * gain - 1) / (float(strip.mean()) or 1))
+            ground = np.vstack([strip, strip[::-1, ::-1]] * 2)[: len(magnitude)]
+            far = _distances(*magnitude.shape) > self.radius[0] + reach * (self.radius[1] - self.radius[0])
+            np.copyto(magnitude, ground, where=far & (cv2.blur(magnitude, (5, 5)) < _BRIGHT * level))
+        return results
+
+
+@cache
+def _distances(height: int, width: int) -> np.ndarray:
+    return np.hypot(np.arange(height)[:, None] - (height - 1) / 2, np.arange(width) - (width - 1) / 2)
+
+
+class RandomImpulses(BaseTransform):
+    """With probability `prob`, replaces up to the share `most` of the pixels by uniform noise from 0 to 1."""
+
+    def __init__(self, most: float = 0.2, prob: float = 0.4) -> None:
+        self.most, self.prob = most, prob
+
+    def transform(self, results: Results) -> Results:
+        if np.random.random() < self.prob:
+            magnitude = _float_image(results)[..., 0]
+            number = int(self.most * np.random.random() * magnitude.size)
+            magnitude.flat[np.random.randint(magnitude.size, size=number)] = np.random.random(number)
         return results
 
 

@@ -6,7 +6,16 @@ from mmx.plugins import Component, hookimpl
 @hookimpl
 def mmx_components() -> list[Component]:
     return [
-        Component("C2fBackbone", "mmx_se_c2f.backbone:C2fBackbone", "YOLOv8's or YOLOv10's backbone, in scales n to x"),
-        Component("C2fNeck", "mmx_se_c2f.neck:C2fNeck", "A path-aggregation neck of C2f blocks, for any backbone"),
-        Component("SEGate", "mmx_se_c2f.gate:SEGate", "Squeeze-and-excitation, as the `attention` of C2f blocks"),
+        Component(
+            "C2fBackbone",
+            "mmx_se_c2f.backbone:C2fBackbone",
+            "YOLOv8's or YOLOv10's backbone, in scales n to x",
+            part="backbone",
+        ),
+        Component(
+            "C2fNeck", "mmx_se_c2f.neck:C2fNeck", "A path-aggregation neck of C2f blocks, for any backbone", part="neck"
+        ),
+        Component(
+            "SEGate", "mmx_se_c2f.gate:SEGate", "Squeeze-and-excitation, as the `attention` of C2f blocks", part="block"
+        ),
     ]

@@ -1,12 +1,22 @@
 """ImageNet backbones from timm, and a classifier that is quick to fine-tune on them."""
 
+from typing import Any
+
 from mmx.plugins import Component, hookimpl
 
 
 @hookimpl
 def mmx_components() -> list[Component]:
+    small: dict[str, Any] = {"model_name": "mobilenetv4_conv_small"}
+    parts: dict[str, Any] = {
+        "backbone": {"type": "TimmEmbedding", **small},
+        "head": {"type": "LinearClsHead", "num_classes": None},
+    }
     return [
-        Component("TimmFeatures", "mmx_timm.backbones:TimmFeatures", "A timm network's feature maps, by stride"),
-        Component("TimmEmbedding", "mmx_timm.backbones:TimmEmbedding", "A timm classifier without its last layer"),
-        Component("TransferClassifier", "mmx_timm.transfer:TransferClassifier", "Starts its head as a linear probe"),
+        Component(name, f"mmx_timm.{module}:{name}", summary, part=part, example=example)
+        for module, name, part, example, summary in [
+            ("backbones", "TimmFeatures", "backbone", small, "A timm network's feature maps, by stride"),
+            ("backbones", "TimmEmbedding", "backbone", small, "A timm classifier without its last layer"),
+            ("transfer", "TransferClassifier", "model", parts, "A classifier whose new head starts as a linear probe"),
+        ]
     ]

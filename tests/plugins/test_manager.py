@@ -55,6 +55,6 @@ def test_the_manuals_plugin_trains_and_a_shadowed_name_is_refused(mmx_with, stri
     plugins = {"mmx_rows": blocks["mmx_rows.py"], "shadowed": shadowed}
     result = mmx_with(plugins, "train", config, "--data", stripes, "--work-dir", "run")
     assert result.returncode == 0, result.stderr
-    assert "Plugin 'shadowed' can't add 'CenterCrop': mmengine already has that name" in result.stderr
+    assert "Plugin 'shadowed' can't add 'CenterCrop': mmcv already has that name" in result.stderr
     with open("run/manifest.json") as manifest:
         assert json.load(manifest)["plugins"]["mmx_rows"]["version"] == "1.2"

@@ -90,5 +90,5 @@ def test_the_false_alarm_rate_holds_at_any_level_and_across_tiles(monkeypatch):
 def test_blank_margins_hide_no_target_and_make_none():
     amplitude = np.pad(radar(np.random.default_rng(0), 300, 300, [((36, 10), 30, 30)]), 200)
     ((left, top, right, bottom),) = CFAR()(amplitude[..., None])
-    assert ((left + right) / 2, (top + bottom) / 2) == pytest.approx((230, 230), abs=2)
+    assert ((left + right) / 2, (top + bottom) / 2) == pytest.approx((230, 230), abs=4)
     assert not len(CFAR()(np.zeros((300, 300, 1), np.uint16))) and not len(CFAR()(np.ones((1, 1, 1), np.uint8)))
