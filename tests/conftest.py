@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 
 import mmx
+from mmx.plugins.discovery import Plugin
+from mmx.plugins.manager import FILES, installed, when_changed
 from shapes import TINY_DETECTOR, write_shapes
 from support import TINY_CONFIG, write, write_classes
 
@@ -25,6 +27,27 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def empty_working_folder(tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture
+def own_plugins(monkeypatch):
+    """Plugins that a test adds are gone after it. Their names stay in MMEngine's registries."""
+    before = list(installed())
+    monkeypatch.setenv(FILES, "")
+    yield installed()
+    installed()[:] = before
+    for clear in when_changed:
+        clear()
+
+
+@pytest.fixture
+def with_declarations(own_plugins):
+    def add(*declarations):
+        own_plugins.append(Plugin("mine", "", "mmx-mine", "1.2", "package index", declarations=list(declarations)))
+        for clear in when_changed:
+            clear()
+
+    return add
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import zlib
@@ -24,6 +25,12 @@ optim_wrapper = dict(optimizer=dict(lr=0.02))
 train_dataloader = dict(batch_size=8, dataset=dict(margin=2, pipeline=[dict(type="RandomPatch")]))
 train_cfg = dict(max_epochs=2)
 """
+
+
+def manual_files(page):
+    """The code blocks of a page of the docs that start with their file's name."""
+    text = (ROOT / "docs" / page).read_text()
+    return dict(re.findall(r"```\w+\n# (\S+\.(?:py|toml))\n(.*?)```", text, re.DOTALL))
 
 
 def real_data(name):

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 import mmx
-from support import ROOT, write
+from mmx.plugins.scaffolding import KINDS
+from support import ROOT, edit, write
 
 pytestmark = pytest.mark.install
 
@@ -25,6 +26,27 @@ def run(*command, **options):
     return result.stdout
 
 
+def committed(folder):
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Copy", cwd=folder)
+    return folder
+
+
+def environment(folder, source):
+    """Its `python` and `mmx`."""
+    venv.create(folder)
+    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps", source)
+    write(next(folder.glob("lib/*/site-packages")) / "borrowed.pth", sysconfig.get_path("purelib"))
+    return folder / "bin/python", folder / "bin/mmx"
+
+
+def refused(*command, code=2):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert result.returncode == code and "Traceback" not in result.stderr, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """A copy, so that no build leaves files in the checkout or picks up stale ones."""
@@ -32,10 +54,7 @@ def repository(tmp_path_factory):
     for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).is_file():
             shutil.copy(ROOT / name, write(folder / name, ""))
-    run("git", "init", cwd=folder)
-    run("git", "add", ".", cwd=folder)
-    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Copy", cwd=folder)
-    return folder
+    return committed(folder)
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +74,7 @@ def test_the_wheel_holds_every_source_file_under_mmx_names(wheel, repository):
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_both_commands_run_from_an_empty_folder(route, wheel, repository, tmp_path):
-    venv.create(tmp_path)
-    python, command = tmp_path / "bin" / "python", tmp_path / "bin" / "mmx"
-    source = wheel if route == "wheel" else f"git+{repository.as_uri()}"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source)
-    write(next(tmp_path.glob("lib/*/site-packages")) / "borrowed.pth", sysconfig.get_path("purelib"))
+    python, command = environment(tmp_path, wheel if route == "wheel" else f"git+{repository.as_uri()}")
     assert run(python, "-c", "import mmx; print(mmx.__file__)").startswith(str(tmp_path))
 
     trained = json.loads(run(command, "train", "configs/fusar_aconvnet.py", "--json"))
@@ -70,10 +85,7 @@ def test_both_commands_run_from_an_empty_folder(route, wheel, repository, tmp_pa
 
 
 def test_our_yolos_equal_ultralytics_own(tmp_path):
-    venv.create(tmp_path)
-    python = tmp_path / "bin" / "python"
-    write(next(tmp_path.glob("lib/*/site-packages")) / "borrowed.pth", sysconfig.get_path("purelib"))
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "ultralytics==8.4.190")
+    python, _ = environment(tmp_path, "ultralytics==8.4.190")
     run(sys.executable, "-m", "pip", "--python", python, "install", "psutil", "requests")
     script, own_settings = ROOT / "tools" / "ultralytics_parity.py", {"YOLO_CONFIG_DIR": str(tmp_path)}
     output = run(sys.executable, script, python, "--models", "yolov8n,yolov10n,yolov10m", env=os.environ | own_settings)
@@ -98,3 +110,58 @@ def test_a_deployment_machine_predicts_with_the_merge(format, wheel, trained_det
     expected = mmx.load(trained_detector.run, **merge).predict(shapes / "images/val", 0.002)
     assert [len(item["detections"]) for item in results] == [len(item.detections) for item in expected]
     assert max(len(item["detections"]) for item in results) == 2 and len(list(tmp_path.glob("out/drawn/*"))) == 8
+
+
+def test_plugins_from_new_to_uninstall(wheel, repository, few_shapes, tmp_path):
+    python, command = environment(tmp_path / "env", wheel)
+    folders = {kind: Path(f"my_{kind}").absolute() for kind in KINDS}
+    run(python, "-c", f"import mmx.plugins.scaffolding as s; [s.new_plugin(f'my_{{kind}}', kind) for kind in {KINDS}]")
+    # The installer runs in an empty folder, so this is never imported.
+    write(Path("pip.py"), "raise SystemExit('ran')")
+    sources = {**folders, "neck": f"git+{committed(folders['neck']).as_uri()}", "eca": repository / "examples/mmx-eca"}
+    added = json.loads(run(command, "plugins", "install", *sources.values(), "--json"))
+    origins = {plugin["name"]: plugin["origin"] for plugin in added["plugins"]}
+    assert len(origins) == 9 and added["problems"] == [] and origins["my_neck"].startswith(sources["neck"])
+
+    tests = [folder / "tests" for folder in (*folders.values(), sources["eca"])]
+    assert "11 passed" in run(python, "-m", "pytest", "-c", os.devnull, "--rootdir", ".", *tests)
+    assert "320 pixels, 10 epochs" in run(command, "my-command")
+    quickly = {"epochs": 1, "imgsz": 64, "weights": "none"}
+    trainings = [(f"my_{kind}.py", None if kind in ("head", "format") else str(few_shapes)) for kind in KINDS]
+    run(python, "-c", f"import mmx; [mmx.train(config, data=data, **{quickly}) for config, data in {trainings}]")
+    exported = json.loads(run(command, "export", "work_dirs/my_block", "--json"))["path"]
+    image = few_shapes / "images/val/1.png"
+    assert json.loads(run(command, "predict", exported, image, "--postprocess", "my_postprocessor", "--json"))[
+        "results"
+    ]
+
+    names = [name for name in origins if name != "my_neck"]
+    assert len(json.loads(run(command, "plugins", "uninstall", *names, sources["neck"], "--json"))["removed"]) == 9
+    assert "my_" not in run(command, "plugins", "list")
+    assert f"mmx plugins install {folders['block']}" in refused(command, "predict", "work_dirs/my_block", image)
+    assert json.loads(run(command, "predict", exported, image, "--json"))["results"]
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_an_install_keeps_torch_and_says_what_is_wrong(installer, wheel, tmp_path, monkeypatch):
+    python, command = environment(tmp_path / "env", wheel)
+    if installer == "uv":
+        # As uv makes it, the environment has no pip.
+        write(next(tmp_path.glob("env/lib/*/site-packages")) / "no_pip.pth", "import sys; sys.modules['pip'] = None")
+        monkeypatch.setenv("UV", str(Path(sys.executable).with_name("uv")))
+        index = subprocess.run(
+            [sys.executable, "-m", "pip", "config", "get", "global.index-url"], capture_output=True, text=True
+        )
+        if address := os.environ.get("PIP_INDEX_URL") or index.stdout.strip():
+            monkeypatch.setenv("UV_DEFAULT_INDEX", os.environ.get("UV_DEFAULT_INDEX", address))
+    run(command, "plugins", "new", "greedy", "--kind", "command")
+    project = Path("greedy/pyproject.toml")
+    edit(project, "dependencies = []", 'dependencies = ["mmengine<0.10"]')
+    assert "would replace mmengine" in refused(command, "plugins", "install", "greedy")
+    assert run(python, "-c", "import importlib.metadata as m; print(m.version('mmengine'))") == "0.10.7\n"
+
+    edit(project, '"mmengine<0.10"', "")
+    edit(Path("greedy/mmx_greedy/__init__.py"), "MMX_CONTRACT = 1", "import absent_module")
+    assert "No module named 'absent_module'" in refused(command, "plugins", "install", "-e", "greedy", code=1)
+    assert "is part of mmx" in refused(command, "plugins", "uninstall", "yolo")
+    assert run(command, "plugins", "uninstall", "greedy") == "Removed mmx-greedy\n"
