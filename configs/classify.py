@@ -5,7 +5,7 @@ model = dict(
     type="TransferClassifier",
     backbone=dict(
         type="TimmEmbedding",
-        model_name="mobilenetv4_conv_small.e2400_r224_in1k",
+        model_name="mobilenetv3_large_100.ra_in1k",
         in_channels=3,
         pretrained=True,
         frozen_stages=2,
@@ -28,9 +28,14 @@ train_dataloader = dict(
 )
 val_dataloader = dict(batch_size=16)
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=5e-5, weight_decay=0.01, fused=True),
+    optimizer=dict(type="AdamW", lr=1e-4, weight_decay=0.01, fused=True),
     paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.15, anneal_strategy="linear", convert_to_iter_based=True)
 custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage", share=0.1)]
-train_cfg = dict(max_epochs=15)
+train_cfg = dict(max_epochs=10)
+tune = {
+    "optim_wrapper.optimizer.lr": dict(low=2e-5, high=1e-3, log=True),
+    "model.backbone.frozen_stages": [1, 2, 3],
+    "train_dataloader.dataset.pipeline.RandomCenterZoom.zoom.1": dict(low=1.1, high=2.5),
+}

@@ -42,3 +42,10 @@ optim_wrapper = dict(
 param_scheduler = dict(type="OneCycleLR", pct_start=0.05, anneal_strategy="linear", convert_to_iter_based=True)
 custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage", share=0.05)]
 train_cfg = dict(max_epochs=30, val_interval=2)
+tune = {
+    "optim_wrapper.optimizer.lr": dict(low=5e-4, high=1e-2, log=True),
+    "optim_wrapper.optimizer.weight_decay": dict(low=1e-3, high=0.3, log=True),
+    "train_dataloader.dataset.pipeline.RandomLayout.mosaic": dict(low=0.0, high=1.0),
+    "train_dataloader.dataset.pipeline.RandomLayout.zoom": dict(low=1.0, high=2.0),
+    "train_dataloader.dataset.pipeline.RandomLayout.start_size": dict(low=0.4, high=1.0),
+}

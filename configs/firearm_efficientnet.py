@@ -29,3 +29,8 @@ val_dataloader = dict(batch_size=4)
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=5e-3, weight_decay=0.01))
 param_scheduler = dict(type="OneCycleLR", convert_to_iter_based=True)
 train_cfg = dict(max_epochs=30)
+tune = {
+    "optim_wrapper.optimizer.lr": dict(low=2e-4, high=1e-2, log=True),
+    "optim_wrapper.optimizer.weight_decay": dict(low=1e-3, high=0.3, log=True),
+    "train_dataloader.sampler.balance": dict(low=0.0, high=1.0),
+}

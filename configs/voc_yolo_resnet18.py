@@ -26,3 +26,8 @@ optim_wrapper = dict(
 param_scheduler = dict(type="OneCycleLR", pct_start=0.05, anneal_strategy="linear", convert_to_iter_based=True)
 custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage")]
 train_cfg = dict(max_epochs=80)
+tune = {
+    "optim_wrapper.optimizer.lr": dict(low=2e-4, high=5e-3, log=True),
+    "optim_wrapper.optimizer.weight_decay": dict(low=1e-3, high=0.3, log=True),
+    "train_dataloader.dataset.pipeline.RandomLayout.zoom": dict(low=1.0, high=2.0),
+}

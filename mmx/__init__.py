@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mmx.runs import list_runs
     from mmx.seeds import train_seeds
     from mmx.training import train
+    from mmx.tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "test",
     "train",
     "train_seeds",
+    "tune",
     "use_plugin",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "test": "mmx.model_testing",
     "train": "mmx.training",
     "train_seeds": "mmx.seeds",
+    "tune": "mmx.tuning",
     "use_plugin": "mmx.plugins.manager",
 }
 

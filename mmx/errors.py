@@ -19,9 +19,13 @@ class DownloadError(MmxError):
         super().__init__(f"{self.what}\nStart from random weights with --weights none, or {other_fix}.")
 
 
+class DiskFullError(MmxError, OSError):
+    """Code that can do without a file, such as a cache, catches it as any OSError."""
+
+
 def require(purpose: str, *packages: str) -> None:
     """For extras. Each package must be imported under the name that it is installed by."""
-    if missing := " ".join(name for name in packages if find_spec(name) is None):
+    if missing := shlex.join(name for name in packages if find_spec(name.partition("[")[0]) is None):
         raise MmxError(f"{purpose} needs more packages: {shlex.quote(sys.executable)} -m pip install {missing}")
 
 

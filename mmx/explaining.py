@@ -49,7 +49,7 @@ def heat_maps(model: Model, answers: Sequence[Answer], every: bool) -> dict[str,
     """By the image's path."""
     groups = by_outcome(answers).values()
     paths = [answer.sample.path for group in groups for answer in (group if every else spread(group, MOST_EXPLAINED))]
-    return {answer.frame.source: answer.heat for answer in model.answers(paths, explain=True) if answer.heat}
+    return {path: own.heat for path, own in zip(paths, model.answers(paths, explain=True), strict=True) if own.heat}
 
 
 def centre_shares(answers: Sequence[Answer], heat: Mapping[str, Heat], classes: Sequence[str]) -> list[CentreShares]:

@@ -1,5 +1,6 @@
 """Writing files safely, and where mmx keeps its cache."""
 
+import errno
 import itertools
 import json
 import os
@@ -12,7 +13,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from mmx.errors import MmxError
+from mmx.errors import DiskFullError, MmxError
 
 PathLike = str | os.PathLike[str]
 
@@ -25,6 +26,11 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        kept = " The earlier file is whole." * path.exists()
+        raise DiskFullError(f"Can't write {shown(path)}: the disk is full ({error.strerror}).{kept}") from None
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)

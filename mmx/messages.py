@@ -34,6 +34,20 @@ def silenced() -> Iterator[None]:
         log.setLevel(level)
 
 
+@contextmanager
+def quieter() -> Iterator[None]:
+    """Warnings and the progress bar, without the notes."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    log.addFilter(is_warning)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_warning)
+
+
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
@@ -58,12 +72,16 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Advance]:
-    """Yield `advance(fraction, detail)`. A terminal gets a bar; a pipe gets a line now and then."""
+def progress(title: str, start: float = 0.0) -> Iterator[Advance]:
+    """Yield `advance(fraction, detail)`. A terminal gets a bar; a pipe gets a line now and then.
+
+    `start` is the fraction that was done before.
+    """
     started = last_line = time.monotonic()
 
     def time_left(fraction: float) -> str:
-        return f"{clock((time.monotonic() - started) * max(1 - fraction, 0) / fraction)} left" if fraction > 0 else ""
+        done = fraction - start
+        return f"{clock((time.monotonic() - started) * max(1 - fraction, 0) / done)} left" if done > 0 else ""
 
     def print_line(fraction: float, detail: str) -> None:
         nonlocal last_line

@@ -15,6 +15,7 @@ from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import log, progress
 from mmx.metrics.boxes import USUAL_THRESHOLD, Detections, fixed_thresholds
+from mmx.parallel import group, interleaved
 from mmx.postprocess import Boxes, build_chain, choose_steps
 from mmx.prediction.records import Frame, Prediction
 from mmx.prediction.running import Answer, Request, Spoil, answers, predictions
@@ -180,7 +181,14 @@ class Model:
         return Detections.of([answer.output for answer in self.answers(paths)])
 
     def answers(self, paths: Sequence[PathLike], explain: bool = False, spoil: Spoil | None = None) -> Iterator[Answer]:
-        """The network's raw answer for each image file. It raises for one that can't be read."""
+        """The network's raw answer for each image file. It raises for one that can't be read.
+
+        Processes that work together each take a share, and all get every answer.
+        """
+        own = self._answers(paths[group.rank :: group.size], explain, spoil)
+        return own if group.size == 1 else iter(interleaved(list(own)))
+
+    def _answers(self, paths: Sequence[PathLike], explain: bool, spoil: Spoil | None) -> Iterator[Answer]:
         frames = (Frame(os.fspath(path), "") for path in paths)
         found = answers(self, frames, many=len(paths) > 1, explain=explain, spoil=spoil)
         with progress("Explaining" if explain else "Predicting") as advance, closing(found):

@@ -1,5 +1,7 @@
 """From a config and a command line to the settings and data that training would use. Imports no torch till the end."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,12 +9,13 @@ from typing import Any
 
 from mmx.config.checking import check_components
 from mmx.config.defaults import task_of
-from mmx.config.fitting import fit_to_classes, fit_to_crowding, fit_to_request
+from mmx.config.fitting import dicts_in, fit_to_classes, fit_to_crowding, fit_to_request
 from mmx.config.loading import load_config
 from mmx.config.pretrained import choose_weights, means_random
 from mmx.config.reading import Settings
 from mmx.config.sections import DataSettings, judges_familiarity, optional_section, section
 from mmx.config.stored import to_stored
+from mmx.config.zoo import flattened
 from mmx.data import UNSPLIT, Dataset
 from mmx.data.classes import change_classes, refuse_unknown
 from mmx.data.names import class_name
@@ -27,21 +30,35 @@ from mmx.prediction.scenes import SceneSettings
 from mmx.preprocess import Preprocess
 from mmx.rejection import UNKNOWN, RejectSettings
 
+_OF_THE_MACHINE = re.compile(
+    r"^(data\.(path|format)|load_from|work_dir|visualizer|env_cfg|log_processor|default_hooks|train_cfg\.save_every)"
+    r"|\.(pretrained|init_cfg|num_workers|cache_mb|pin_memory|persistent_workers|prefetch_factor)\b"
+)
+
 
 @dataclass(frozen=True)
 class Plan:
     config: Path
     settings: Settings
     overridden: bool
+    space: Any
 
     @classmethod
     def of(
-        cls, config: PathLike, cfg_options: Mapping[str, Any] | None, weights: PathLike | None, **request: Any
+        cls,
+        config: PathLike,
+        cfg_options: Mapping[str, Any] | None,
+        weights: PathLike | None,
+        resuming: bool = False,
+        **request: Any,
     ) -> "Plan":
-        """`request` holds the options of `fit_to_request`."""
+        """`request` holds the options of `fit_to_request`. A run that is `resuming` needs its first weights no more."""
         path, settings = load_config(config, cfg_options, random_start=means_random(weights))
         fit_to_request(settings, **request)
-        choose_weights(settings, weights)
+        space = settings.pop("tune", None)
+        _refuse_stored_passwords(settings)
+        if not resuming:
+            choose_weights(settings, weights)
         settings["postprocess"] = choose_steps(settings["postprocess"], None)
         build_chain(settings["postprocess"])
         if judges_familiarity(settings) and task_of(settings) == "detection":
@@ -50,7 +67,25 @@ class Plan:
         if scene := optional_section(settings, "scene", SceneSettings):
             build_light(Finder, scene.finder, "scene.finder")
             scene.chip_side(section(settings, "preprocess", Preprocess))
-        return cls(path, settings, bool(cfg_options))
+        return cls(path, settings, bool(cfg_options), space)
+
+    @classmethod
+    def for_options(cls, config: PathLike, options: Mapping[str, Any], resuming: bool = False) -> "Plan":
+        """From the options of `mmx.train`."""
+        keys = ("epochs", "time", "imgsz", "batch", "seed", "freeze", "reject")
+        request = {key: options[key] for key in keys if key in options}
+        plan = cls.of(config, options.get("cfg_options"), options.get("weights"), resuming, **request)
+        if options.get("keep_leaks"):
+            plan.settings["data"]["keep_leaks"] = True
+        return plan
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """By dotted key, all that shapes the training and doesn't depend on the machine."""
+        values = json.loads(json.dumps(flattened(to_stored(self.settings))))
+        return {
+            key.removesuffix(".__tuple__"): value for key, value in values.items() if not _OF_THE_MACHINE.search(key)
+        }
 
     def open_data(self, data: PathLike | None, data_format: str | None) -> Dataset:
         dataset = open_configured(section(self.settings, "data", DataSettings), data, data_format)
@@ -73,6 +108,15 @@ class Plan:
         except MmxError as error:
             raise MmxError(f"{shown(self.config)}{' with --cfg-options' * self.overridden}: {error}") from None
         return prepared
+
+
+def _refuse_stored_passwords(settings: Settings) -> None:
+    for where, node in dicts_in(settings.get("visualizer"), "visualizer"):
+        if re.search(r"://[^/]*:[^/]*@", str(node.get("tracking_uri"))):
+            raise MmxError(
+                f"{where}.tracking_uri holds a password, which every checkpoint would store. Give it in "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or PGPASSWORD."
+            )
 
 
 def _set_aside_unknown(dataset: Dataset, reject: RejectSettings) -> None:

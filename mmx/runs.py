@@ -3,7 +3,8 @@
 import hashlib
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -15,10 +16,16 @@ from mmx.messages import log
 
 FORMAT_VERSION = 1
 WORK_DIRS = Path("work_dirs")
+_LOCK = ".lock"
 _FILES = (
     *("manifest.json", "config.json", "split.json", "fingerprints.npz"),
     *("metrics.json", "best.pth", "last.pth", "mmengine.log"),
 )
+
+
+def rank(row: Mapping[str, float]) -> tuple[float, ...]:
+    """Of a run's validations, the best has the greatest."""
+    return (0.9 * row["map"] + 0.1 * row["map50"],) if "map" in row else (row["macro_f1"], -row["val_loss"])
 
 
 def check_format(stored: Any, path: Path) -> None:
@@ -79,11 +86,32 @@ class Run:
         with replacing(self.folder / "plugins" / name) as scratch:
             scratch.write_bytes(source)
 
-    def discard(self) -> None:
-        """Remove a run that never started, and nothing else that the folder holds."""
-        for name in _FILES:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system ends the lock with its process, so a killed run leaves none."""
+        from filelock import FileLock, Timeout
+
+        try:
+            held = FileLock(self.folder / _LOCK).acquire(timeout=0.5)
+        except Timeout:
+            raise MmxError(f"Another process is training into {shown(self.folder)}. Stop it, or wait for it.") from None
+        with held:
+            # What a killed process was writing.
+            for path in self.folder.glob(".????????????.part"):
+                if path.is_file():
+                    path.unlink()
+            yield
+
+    def clear(self) -> None:
+        """Remove the files of a run that never started, and nothing else that the folder holds."""
+        if self.manifest_file.exists():
+            shutil.rmtree(self.folder / "plugins", ignore_errors=True)
+        for name in reversed(_FILES):
             (self.folder / name).unlink(missing_ok=True)
-        shutil.rmtree(self.folder / "plugins", ignore_errors=True)
+
+    def discard(self) -> None:
+        self.clear()
+        (self.folder / _LOCK).unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()
 
@@ -91,7 +119,9 @@ class Run:
         manifest = self.manifest
         return {
             "run": str(self.folder),
-            **{key: manifest.get(key) for key in ("created", "status", "config", "seed", "seconds", "best")},
+            **{
+                key: manifest.get(key) for key in ("created", "status", "config", "seed", "progress", "seconds", "best")
+            },
             "data": manifest["data"]["source"],
             "simulated": manifest["data"]["simulated"],
         }
@@ -102,24 +132,25 @@ def refuse_used(folder: Path) -> None:
         raise MmxError(f"--work-dir {shown(folder)} is a file. Name a folder.")
     if taken := [name for name in (*_FILES, "report.html", "drawn", "plugins") if (folder / name).exists()]:
         raise MmxError(
-            f"{shown(folder)} already holds {taken[0]}, which mmx never overwrites. Name another --work-dir."
+            f"{shown(folder)} already holds {taken[0]}, which mmx never overwrites. Name another --work-dir"
+            + (", or go on with --resume." if Run(folder).manifest_file.exists() else ".")
         )
 
 
-def create_run(name: str, folder: Path | None, manifest: dict[str, Any]) -> Run:
-    """Claim `folder`, or else the first free one of work_dirs/NAME, work_dirs/NAME-2 and so on."""
+def claim_folder(name: str, folder: Path | None) -> Run:
+    """`folder`, or else the first free one of work_dirs/NAME, work_dirs/NAME-2 and so on."""
     if folder is None:
-        folder = make_new_folder(WORK_DIRS / name)
-    else:
-        refuse_used(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        _remember(folder)
-    run = Run(folder.absolute())
-    # Of two commands that start together, only one creates this file.
-    run.log_file.touch(exist_ok=False)
+        return Run(make_new_folder(WORK_DIRS / name).absolute())
+    folder.mkdir(parents=True, exist_ok=True)
+    _remember(folder)
+    return Run(folder.absolute())
+
+
+def start_run(run: Run, manifest: dict[str, Any]) -> None:
+    """Its lock must be held: of two commands that start together, the second then finds the folder used."""
+    refuse_used(run.folder)
     created = datetime.now(timezone.utc).isoformat()
     run.save("manifest", {"format_version": FORMAT_VERSION, "created": created, "status": "unfinished", **manifest})
-    return run
 
 
 def _elsewhere_file() -> Path:

@@ -1,6 +1,7 @@
 """`mmx.train_seeds`: one config, trained once for each seed."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from mmx.config.find import find_config
 from mmx.errors import MmxError
 from mmx.files import PathLike, numbered, shown
 from mmx.messages import log
+from mmx.parallel import on_main, working_together
 from mmx.results import Result
 from mmx.runs import WORK_DIRS, Run, refuse_used
 from mmx.training import train
@@ -43,19 +45,29 @@ class SeedResults:
 
 
 def train_seeds(
-    config: PathLike, seeds: str | Sequence[int], *, work_dir: PathLike | None = None, **options: Any
+    config: PathLike | None, seeds: str | Sequence[int], *, work_dir: PathLike | None = None, **options: Any
 ) -> SeedResults:
-    """Train into `work_dir`/seed-N for each of `seeds`. `options` are those of `mmx.train`; `time` is for each run."""
+    """Train into `work_dir`/seed-N for each of `seeds`. `options` are those of `mmx.train`; `time` is for each run.
+
+    With `resume`, the finished runs stand, and the others go on or start.
+    """
     if options.pop("seed", None) is not None:
         raise MmxError("Give --seed or --seeds, not both.")
     numbers = _parse(seeds)
-    if work_dir is None:
-        work_dir = next(path for path in numbered(WORK_DIRS / find_config(config).stem) if not path.exists())
-    folder = Path(work_dir).expanduser().absolute()
-    if Run(folder).manifest_file.exists():
-        raise MmxError(f"{shown(folder)} is a run, which mmx never overwrites. Name another --work-dir.")
-    for seed in numbers:
-        refuse_used(folder / f"seed-{seed}")
+    if config is None or (options.get("resume") and work_dir is None):
+        raise MmxError("--seeds needs a config, and with --resume the --work-dir that holds the runs.")
+
+    def choose_folder() -> Path:
+        free = (path for path in numbered(WORK_DIRS / find_config(config).stem) if not path.exists())
+        folder = Path(work_dir or next(free)).expanduser().absolute()
+        if Run(folder).manifest_file.exists():
+            raise MmxError(f"{shown(folder)} is a run, which mmx never overwrites. Name another --work-dir.")
+        for seed in () if options.get("resume") else numbers:
+            refuse_used(folder / f"seed-{seed}")
+        return folder
+
+    with working_together(None, "", {}):
+        folder = on_main(choose_folder)
     results = {}
     for place, seed in enumerate(numbers, 1):
         log.info(f"Seed {seed}, run {place} of {len(numbers)}")
@@ -64,6 +76,10 @@ def train_seeds(
         except BaseException:
             with suppress(OSError):
                 folder.rmdir()
+            if folder.exists():
+                log.info(
+                    f"For all of the seeds, repeat this command with: --work-dir {shlex.quote(shown(folder))} --resume"
+                )
             raise
     return SeedResults(folder, results)
 

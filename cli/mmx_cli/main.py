@@ -8,7 +8,7 @@ import mmx
 from mmx.errors import did_you_mean
 from mmx.plugins import Command
 from mmx.plugins.manager import declared, resolve, skipped_plugins
-from mmx_cli import compare, configs, data, eval, export, options, plugins, predict, runs, test, train
+from mmx_cli import compare, configs, data, eval, export, options, plugins, predict, runs, test, train, tune
 from mmx_cli.options import Mistake
 
 
@@ -58,6 +58,7 @@ class MmxGroup(click.Group):
         eval.evaluate,
         export.export,
         compare.compare,
+        tune.tune,
         data.data,
         runs.runs,
         configs.configs,

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from functools import reduce
 from typing import Any
 
 import click
@@ -17,6 +18,32 @@ data_format = click.option("--data-format", metavar="NAME", help="Read the data 
 split = click.option("--split", metavar="NAME", help="train, val, test or all. Default: test, else val, else the only.")
 data_config = click.option("--config", metavar="CONFIG", help="Use this config's `data` section, such as data.merge.")
 network_config = click.option("--config", metavar="CONFIG", help="Build the network from this config, not the file's.")
+
+
+def _together(*decorators: Any) -> Any:
+    return lambda command: reduce(lambda decorated, decorate: decorate(decorated), reversed(decorators), command)
+
+
+training_data = _together(
+    click.option("--data", metavar="PATH", help="The data set as it lies, or demo:NAME. Default: the config's."),
+    data_format,
+    click.option("--keep-leaks", is_flag=True, help="Also train on copies of validation and test images."),
+)
+training = _together(
+    click.option("--epochs", type=int, metavar="N", help="Fit the whole schedule into N epochs."),
+    click.option("--time", metavar="10m", help="Fit the whole run, start and schedule included, into this wall time."),
+    click.option("--imgsz", type=int, metavar="N", help="The side of the network's input, in pixels."),
+    click.option("--batch", type=int, metavar="N", help="The most images in one step."),
+    click.option(
+        "--weights", metavar="FILE", help="Start from a run or a checkpoint, or from random weights with 'none'."
+    ),
+    click.option(
+        "--freeze", metavar="PART", multiple=True, help="Keep a part of the model, such as backbone, as it is."
+    ),
+    click.option("--seed", type=int, metavar="N", help="Seeds weights, order and augmentation, not the split."),
+    click.option("--amp", is_flag=True, help="Use mixed precision where the hardware has it."),
+)
+devices = click.option("--devices", type=int, metavar="N", help="Share the work among N processes, one for each GPU.")
 
 
 def postprocess(text: str) -> Any:

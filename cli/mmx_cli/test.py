@@ -26,6 +26,7 @@ from mmx_cli.printing import open_in_viewer, print_result
 @click.option("--levels", metavar="0.01,0.05", help="The corruption's levels, from 0 to 1. Default: its usual ones.")
 @click.option("--seed", default=0, metavar="N", help="Seeds the corruption. Default: 0.")
 @options.device
+@options.devices
 @options.cfg_options
 @options.plugin
 @options.as_json
@@ -34,7 +35,11 @@ def test(model: str | None, checkpoint: str | None, show: bool, as_json: bool, *
 
     MODEL is a run folder, a checkpoint or an export; left out, it is the latest run. With CHECKPOINT, it is a config.
     """
+    from mmx.parallel import is_main
+
     result = mmx.test(checkpoint or model, config=model if checkpoint else None, show=show, **arguments)
+    if not is_main():
+        return
     print_result(result, as_json)
     if show and result.report:
         open_in_viewer(result.report)

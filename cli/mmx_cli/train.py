@@ -12,34 +12,32 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=options.TakesCfgOptions)
-@click.argument("config")
-@click.option("--data", metavar="PATH", help="The data set as it lies, or demo:NAME. Default: the config's.")
-@options.data_format
-@click.option("--keep-leaks", is_flag=True, help="Also train on copies of validation and test images.")
+@click.argument("config", required=False)
+@options.training_data
 @click.option("--work-dir", metavar="DIR", help="The run's own folder. Default: a new one in work_dirs/.")
-@click.option("--epochs", type=int, metavar="N", help="Fit the whole schedule into N epochs.")
-@click.option("--time", metavar="10m", help="Fit the whole command, schedule and all, into this wall time.")
-@click.option("--imgsz", type=int, metavar="N", help="The side of the network's input, in pixels.")
-@click.option("--batch", type=int, metavar="N", help="The most images in one step.")
-@click.option("--weights", metavar="FILE", help="Start from a run or a checkpoint, or from random weights with 'none'.")
-@click.option("--freeze", metavar="PART", multiple=True, help="Keep a part of the model, such as backbone, as it is.")
-@click.option("--seed", type=int, metavar="N", help="Seeds weights, order and augmentation, not the split.")
+@options.training
 @click.option("--seeds", metavar="0,1,2", help="Train once for each seed, into one folder for `mmx compare`.")
 @click.option("--reject", is_flag=True, help="Let a classifier answer 'unknown' for what it was not trained on.")
-@click.option("--amp", is_flag=True, help="Use mixed precision where the hardware has it.")
+@click.option("--resume", is_flag=True, help="Go on with the run in --work-dir, or else the latest unfinished one.")
 @options.device
+@options.devices
 @options.cfg_options
 @options.plugin
 @options.as_json
-def train(config: str, seeds: str | None, as_json: bool, **arguments: Any) -> None:
+def train(config: str | None, seeds: str | None, as_json: bool, **arguments: Any) -> None:
     """Train a model from a config.
 
-    CONFIG is a path or a name from `mmx configs`. Prints the best checkpoint's scores on validation data.
+    CONFIG is a path or a name from `mmx configs`, or with --resume a run's folder. Prints
+    the best checkpoint's scores on validation data.
     """
+    from mmx.parallel import is_main
+
     if seeds is None:
-        print_result(mmx.train(config, **arguments), as_json)
-    else:
-        _print_seeds(mmx.train_seeds(config, seeds, **arguments), as_json)
+        result = mmx.train(config, **arguments)
+        if is_main():
+            print_result(result, as_json)
+    elif (results := mmx.train_seeds(config, seeds, **arguments)) and is_main():
+        _print_seeds(results, as_json)
 
 
 def _print_seeds(found: "SeedResults", as_json: bool) -> None:

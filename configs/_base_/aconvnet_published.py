@@ -10,3 +10,8 @@ optim_wrapper = dict(optimizer=dict(type="SGD", lr=1e-3, momentum=0.9, weight_de
 param_scheduler = dict(type="MultiStepLR", milestones=[50], gamma=0.1)
 train_cfg = dict(max_epochs=100)
 randomness = dict(seed=12321)
+tune = {
+    "optim_wrapper.optimizer.lr": dict(low=2e-4, high=2e-2, log=True),
+    "optim_wrapper.optimizer.weight_decay": dict(low=1e-4, high=2e-2, log=True),
+    "model.backbone.dropout": dict(low=0.0, high=0.6),
+}

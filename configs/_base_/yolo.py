@@ -26,3 +26,8 @@ optim_wrapper = dict(
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.03, anneal_strategy="linear", convert_to_iter_based=True)
 custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage")]
+tune = {
+    "optim_wrapper.optimizer.lr": dict(low=1e-4, high=1e-2, log=True),
+    "train_dataloader.dataset.pipeline.RandomLayout.mosaic": dict(low=0.0, high=1.0),
+    "train_dataloader.dataset.pipeline.RandomLayout.flip": dict(low=0.0, high=0.5),
+}

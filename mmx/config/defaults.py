@@ -41,7 +41,7 @@ def complete(settings: Settings) -> Settings:
     """The keys that mmx reads, with its defaults filled in. Anything else is a variable of the config file."""
     for key in settings.keys() - TOP_LEVEL_KEYS:
         if key == "resume" and settings[key]:
-            raise MmxError("resume is not supported. To start from a run's weights, give --weights RUN.")
+            raise MmxError("mmx reads no key 'resume'. Give --resume, or to start from a run's weights --weights RUN.")
         if hint := did_you_mean(key, TOP_LEVEL_KEYS, listing=False, cutoff=0.87):
             raise MmxError(f"mmx reads no key '{key}'.{hint}")
     for key in ("model", "preprocess", "optim_wrapper", "train_cfg"):

@@ -12,7 +12,7 @@ TOP_LEVEL_KEYS = {
     *("data", "preprocess", "postprocess", "model", "optim_wrapper", "param_scheduler", "auto_scale_lr", "randomness"),
     *("train_dataloader", "val_dataloader", "train_cfg", "val_cfg", "val_evaluator", "work_dir", "load_from"),
     *("default_scope", "default_hooks", "custom_hooks", "custom_imports", "env_cfg", "log_processor", "visualizer"),
-    *("reject", "scene"),
+    *("reject", "scene", "tune"),
 }
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -76,6 +76,16 @@ def apply_overrides(settings: Settings, overrides: Mapping[str, Any]) -> None:
         node[slot] = copy.deepcopy(value)
 
 
+def value_at(settings: Settings, key: str) -> Any:
+    """None where a dict lacks it."""
+    node: Any = settings
+    for part in key.split("."):
+        node = list(node) if isinstance(node, tuple) else node
+        slot = _slot({} if node is None else node, part, key)
+        node = node[slot] if isinstance(node, list) else (node or {}).get(slot)
+    return node
+
+
 def key_outside(overrides: Mapping[str, Any] | None, sections: Collection[str]) -> str | None:
     """The first override that lies in none of the sections that a command reads."""
     return next((key for key in overrides or {} if key.partition(".")[0] not in sections), None)
@@ -83,8 +93,12 @@ def key_outside(overrides: Mapping[str, Any] | None, sections: Collection[str]) 
 
 def _slot(node: Any, part: str, key: str) -> Any:
     if isinstance(node, list):
+        if len(named := [i for i, item in enumerate(node) if isinstance(item, dict) and item.get("type") == part]) == 1:
+            return named[0]
         if not (part.isdecimal() and int(part) < len(node)):
-            raise MmxError(f"--cfg-options {key}: '{part}' must be a position in a list of {len(node)}, from 0.")
+            raise MmxError(
+                f"--cfg-options {key}: '{part}' must be a position in a list of {len(node)}, or one item's type."
+            )
         return int(part)
     if not isinstance(node, dict):
         raise MmxError(f"--cfg-options {key}: '{part}' would lie inside the plain value {node!r}.")

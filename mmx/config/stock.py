@@ -34,14 +34,14 @@ WARM_UP_SHARE = 0.05
 LEAST_MIXUP_EPOCHS = 100
 _KEPT = (
     *("model", "optim_wrapper", "param_scheduler", "randomness", "custom_imports"),
-    *("data", "postprocess", "reject", "scene", "work_dir", "load_from"),
+    *("data", "postprocess", "reject", "scene", "tune", "work_dir", "load_from"),
 )
 # What a config on a stock base sets here is the user's choice, and stands as it is.
 _USERS_OWN = re.compile(
-    r"preprocess\.|val_cfg\.metric|train_cfg\.(val_interval|time|epochs|frozen)|default_hooks\.logger"
+    r"preprocess\.|val_cfg\.metric|train_cfg\.(val_interval|time|epochs|frozen|patience|save_every)|default_hooks\.logger"
     r"|(train|val)_dataloader\.(batch_size|at_once|num_workers|sampler\.(balance|repeats)|dataset\.(cache_mb|oversize|last_from|least_epochs))"
 )
-_ADAPTED = re.compile(rf"({'|'.join(_KEPT)}|custom_hooks|train_cfg\.max_epochs)\b|.*\.pipeline\.")
+_ADAPTED = re.compile(rf"({'|'.join(_KEPT)}|custom_hooks|visualizer|train_cfg\.max_epochs)\b|.*\.pipeline\.")
 _OTHER_TASKS = re.compile(r"mask_head|semantic_head|panoptic|language_model|tracker|reid|teacher")
 _OTHER_HEADS = re.compile(r"MultiLabel|MultiTask|CSRA|ArcFace")
 _HOOKS_FOR_CLUSTERS = ("SyncNormHook", "NumClassCheckHook", "ClassNumCheckHook", "PreciseBNHook")
@@ -120,6 +120,8 @@ def _adapted(written: Settings, origin: Path | None, random_start: bool) -> Sett
         log.info("Left mixed precision to --amp")
         for key in ("type", "loss_scale", "dtype"):
             settings["optim_wrapper"].pop(key, None)
+    if any(key.startswith("visualizer") for key in changed):
+        settings["visualizer"] = {"vis_backends": written["visualizer"].get("vis_backends")}
     _keep_users_keys(settings, changed)
     return settings
 

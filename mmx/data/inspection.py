@@ -96,7 +96,7 @@ def _header(path: str) -> Geometry | str:
         return error.cause
 
 
-def data_fingerprint(dataset: Dataset) -> str:
+def data_fingerprint(dataset: Dataset, splits: Iterable[str] | None = None) -> str:
     """Changes with any image, label or split, and not with names or places."""
 
     def labels(sample: Sample) -> str:
@@ -104,5 +104,5 @@ def data_fingerprint(dataset: Dataset) -> str:
             return dataset.classes[sample.label]
         return ascii(sorted((dataset.classes[box.label], *map(round, box[1:7])) for box in sample.boxes))
 
-    rows = sorted((split, sample.digest, labels(sample)) for split, sample in dataset.samples())
+    rows = sorted((split, sample.digest, labels(sample)) for split, sample in dataset.samples(splits))
     return hashlib.sha256(ascii(rows).encode()).hexdigest()[:16]

@@ -2,8 +2,9 @@
 
 import io
 import json
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,7 +13,7 @@ from mmx.errors import MmxError
 from mmx.files import replacing, shown
 from mmx.plugins import WeightImporter
 from mmx.plugins.manager import blame, declared, skipped_plugins, usable, warn_once
-from mmx.runs import FORMAT_VERSION, check_format
+from mmx.runs import FORMAT_VERSION, Run, check_format
 from mmx.weights import Weights
 
 
@@ -20,8 +21,27 @@ def save_checkpoint(path: Path, card: dict[str, Any], contents: dict[str, Any]) 
     """`card` describes the model; `contents` holds its `state_dict` and anything else."""
     buffer = io.BytesIO()
     torch.save({**contents, "mmx": json.dumps({"format_version": FORMAT_VERSION, **card})}, buffer)
-    with replacing(path) as scratch:
-        scratch.write_bytes(buffer.getbuffer())
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(buffer.getbuffer())
+        # After a power cut, the new name must not stand for data that never reached the disk.
+        file.flush()
+        os.fsync(file.fileno())
+
+
+class Saved(NamedTuple):
+    """A run's last checkpoint, with the validation of its best one."""
+
+    card: dict[str, Any]
+    contents: dict[str, Any]
+    best: dict[str, float] | None
+
+
+def read_saved(run: Run) -> Saved:
+    last, best = (run.checkpoint(name) for name in ("last", "best"))
+    contents = unpickle(last)
+    if not (card := _own_card(contents, last)) or "progress" not in card or card["id"] != run.manifest["id"]:
+        raise MmxError(f"{shown(last)} is not this run's last checkpoint, so it can't be resumed.")
+    return Saved(card, contents, (read_checkpoint(best)[0] or {}).get("validation") if best.exists() else None)
 
 
 def _own_card(contents: Any, path: Path) -> dict[str, Any] | None:

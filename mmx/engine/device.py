@@ -4,6 +4,7 @@ import torch
 
 from mmx.errors import MmxError
 from mmx.machine import keep_freed_memory, usable_cores
+from mmx.parallel import group
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -13,6 +14,13 @@ def choose_device(name: str | None) -> torch.device:
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
     asked = present[0] if name in (None, "auto") else str(name).lower()
+    if group.size > 1 and asked != "cpu":
+        own = f"cuda:{group.local_rank}"
+        if name not in (None, "auto", "cuda") or (asked != "mps" and own not in present):
+            raise MmxError(
+                f"Each process needs a GPU of its own, and this host has: {', '.join(present)}. Or give --device cpu."
+            )
+        asked = own if own in present else "cpu"
     asked = "cuda:0" if asked == "cuda" else f"cuda:{asked}" if asked.isdecimal() else asked
     if asked not in present:
         raise MmxError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")

@@ -39,7 +39,7 @@ def _embedding(model: Any, features: Any) -> torch.Tensor:
 
 
 @torch.no_grad()
-def add_rejection(checkpoint: Path, model: Any, settings: Settings, dataset: Dataset, validation: DataLoader) -> None:
+def add_rejection(checkpoint: Path, model: Any, settings: Settings, dataset: Dataset) -> None:
     """Rewrites the checkpoint, whose weights `model` then has."""
     card, weights = read_checkpoint(checkpoint)
     assert card is not None
@@ -57,7 +57,7 @@ def add_rejection(checkpoint: Path, model: Any, settings: Settings, dataset: Dat
     chosen = list(itertools.islice(filter(None, itertools.chain.from_iterable(turns)), MOST_FEATURES))
     plain = copy.deepcopy(settings)
     plain["val_dataloader"]["dataset"]["cache_mb"] = 0
-    training = build_loader(plain, "val", chosen, dataset.classes)
+    training, validation = (build_loader(plain, "val", own, dataset.classes) for own in (chosen, dataset.splits["val"]))
     known = torch.cat([_embedding(model, model.extract_feat(batch)) for batch in inputs(training)]).half()
     familiarity = torch.cat([outputs(model, batch, known.float())[1] for batch in inputs(validation)])
     card["familiarity"] = levels_of(familiarity.cpu().numpy())

@@ -10,8 +10,10 @@ from mmengine.runner import EpochBasedTrainLoop
 
 from mmx.engine.schedule import Schedule
 from mmx.engine.seeding import Purpose, seed_everything, seeds_for
+from mmx.engine.sharing import added_up
 from mmx.errors import MmxError
 from mmx.messages import count, log, some
+from mmx.parallel import group, is_main, on_main
 
 # Left for the command to print its result and exit.
 CLOSING_SECONDS = 1.5
@@ -21,16 +23,23 @@ MOST_TIMED_VALIDATIONS = 100
 VALIDATION_SHARE = 0.03
 FEW_STEPS = 20
 BURST_BYTES = 8 * 2**20
+_STATE = (
+    *("_epoch", "_iter", "_batch", "_max_iters", "_max_epochs", "progress", "images_seen", "stop_training"),
+    *("_budget", "_validated_at", "_validation_seconds"),
+)
 
 
 class ProgressLoop(EpochBasedTrainLoop):
     """`max_epochs` is the length that the config's schedule is written for.
 
-    `epochs` or `time` (seconds since the command began) stretches that whole schedule to another length.
-    `frozen` names the parts of the model that stay as they are.
+    `epochs` or `time` (seconds since the command began) stretches that whole schedule to another length. `frozen` names
+    the parts of the model that stay as they are. With `patience`, it stops that many epochs after the best validation.
+    It saves at each validation, and at least every `save_every` seconds.
     """
 
     _max_iters: int
+    _epoch: int
+    _iter: int
 
     def __init__(
         self,
@@ -41,19 +50,34 @@ class ProgressLoop(EpochBasedTrainLoop):
         time: float | None = None,
         val_interval: int = 1,
         frozen: Sequence[str] = (),
+        patience: int | None = None,
+        save_every: float = 300,
     ) -> None:
-        if not (isinstance(val_interval, int) and val_interval >= 1):
-            raise MmxError(f"train_cfg.val_interval must be a whole number from 1 up, not {val_interval!r}.")
+        for key, value in {"val_interval": val_interval, "patience": 1 if patience is None else patience}.items():
+            if not (isinstance(value, int) and value >= 1):
+                raise MmxError(f"train_cfg.{key} must be a whole number from 1 up, not {value!r}.")
         super().__init__(runner, dataloader, epochs or max_epochs, val_interval=val_interval)
-        self.schedule_epochs = max_epochs
-        self.time = time
-        self.frozen = frozen
+        self.schedule_epochs, self.time, self.frozen = max_epochs, time, frozen
+        self.patience, self.save_every = patience, save_every
         dataloader.batch_sampler.stage = self._stage
         self.progress = 0.0
         self.images_seen = 0
         self.last_loss = math.nan
-        self._validated_at = 0.0
-        self._validation_seconds = 0.0
+        self._batch = 0
+        self._budget = self._validated_at = self._validation_seconds = 0.0
+        self._stop_asked = self._save_due = False
+
+    def state_dict(self) -> dict[str, Any]:
+        """No generator's state is needed: all randomness derives from the epoch and the batch."""
+        now = monotonic()
+        clock = {"seconds": now - self.runner.started, "training_seconds": now - self._began}
+        return {**{key: getattr(self, key) for key in _STATE}, **clock, "schedule": self.schedule.steps_taken}
+
+    def load_state_dict(self, state: dict[str, Any], validations: Sequence[dict[str, float]]) -> None:
+        for key in _STATE:
+            setattr(self, key, state[key])
+        self.runner.started, self._began = (monotonic() - state[key] for key in ("seconds", "training_seconds"))
+        self.schedule.replay(state["schedule"], validations)
 
     def run(self) -> torch.nn.Module:
         runner = self.runner
@@ -61,61 +85,86 @@ class ProgressLoop(EpochBasedTrainLoop):
             runner.cfg.get("param_scheduler"), runner.optim_wrapper, self.schedule_epochs, len(self.dataloader)
         )
         self._batches_in_step = runner.optim_wrapper._accumulative_counts
-        if self.time:
-            # The number of steps is unknown, so gradient accumulation must not plan for a last one.
-            runner.optim_wrapper.initialize_count_status(runner.model, 0, -1)
-        runner.call_hook("before_train")
         self._start_clock()
+        runner.call_hook("restore_progress")
+        # A timed run's number of steps is unknown, so gradient accumulation must not plan for a last one.
+        runner.optim_wrapper.initialize_count_status(runner.model, self._iter, -1 if self.time else self._max_iters)
+        runner.call_hook("before_train")
         while self.progress < 1 and not self.stop_training:
             self.run_epoch()
-            if self._validation_is_due():
-                self._check_weights(self._epoch)
-                began = monotonic()
-                self.schedule.observe(runner.val_loop.run())
-                self._validated_at, self._validation_seconds = self.progress, monotonic() - began
+            if on_main(self._validation_is_due):
+                self._validate()
         runner.call_hook("after_train")
         if self._batches_in_step > 1 and (steps := max(self._iter // self._batches_in_step, 1)) < FEW_STEPS:
             log.warning(f"The weights were updated only {count(steps, 'time')}. Lower --batch, or train for longer.")
         return runner.model
 
+    def _validate(self) -> None:
+        self._check_weights(self._epoch)
+        began = monotonic()
+        self.schedule.observe(self.runner.val_loop.run())
+        self._validated_at, self._validation_seconds = self.progress, monotonic() - began
+        self._save()
+
+    def _save(self) -> None:
+        self.runner.call_hook("save_progress")
+        self._saved_at, self._save_due = monotonic(), False
+
     def run_epoch(self) -> None:
         runner = self.runner
-        self.dataloader.batch_sampler.set_epoch(self._epoch)
+        self.dataloader.batch_sampler.set_epoch(self._epoch, self._batch)
         runner.call_hook("before_train_epoch")
         runner.model.train()
         for part in self.frozen:
             runner.model.get_submodule(part).eval()
         seeds = seeds_for(runner.seed, Purpose.STEP, self._epoch, len(self.dataloader))
-        for index, batch in enumerate(_in_bursts(self.dataloader)):
-            seed_everything(seeds[index])
+        for batch in _in_bursts(self.dataloader):
+            if self._stop_asked or self._save_due:
+                self._save()
+            if self._stop_asked:
+                raise KeyboardInterrupt
+            seed = (seeds[self._batch] + group.rank) % 2**32
+            seed_everything(seed)
             if runner.device.type != "cpu":
-                torch.manual_seed(seeds[index])
+                torch.manual_seed(seed)
             self.schedule.advance(self.progress)
-            self.run_iter(index, batch)
+            self.run_iter(self._batch, batch)
+            self._batch += 1
             if self.progress >= 1:
                 break
         runner.call_hook("after_train_epoch")
-        self._epoch += 1
+        self._epoch, self._batch = self._epoch + 1, 0
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
         runner = self.runner
         runner.call_hook("before_train_iter", batch_idx=idx, data_batch=data_batch)
         try:
-            outputs = runner.model.train_step(data_batch, optim_wrapper=runner.optim_wrapper)
+            outputs = runner.stepper.train_step(data_batch, optim_wrapper=runner.optim_wrapper)
         except (ValueError, AssertionError, RuntimeError):
             # Some assigners fail on NaN before there is a loss to see it in.
             self._check_weights(self._epoch + 1)
             raise
-        self.last_loss = outputs["loss"].item()
+        self._agree(outputs["loss"].item(), len(data_batch["inputs"]))
         if not math.isfinite(self.last_loss):
             terms = [name for name, value in outputs.items() if name != "loss" and not value.isfinite()]
             self._diverged(
                 f"The loss became {self.last_loss}" + (f" ({some(terms, 3)})" if terms else ""), self._epoch + 1
             )
-        self.images_seen += len(data_batch["inputs"])
-        self._update_progress()
         runner.call_hook("after_train_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs)
         self._iter += 1
+
+    def _agree(self, loss: float, images: int) -> None:
+        """All processes must take the same turns, so the first one's clock counts, and anyone's signal."""
+        steps = self._iter + 1
+        by_clock = [self._progress_after(steps, images), monotonic() - self._saved_at >= self.save_every]
+        own = [loss / group.size, images, self.runner.stop_signal.is_set(), *(by_clock if is_main() else (0, 0))]
+        self.last_loss, all_images, stop, self.progress, save = added_up(own)
+        self.images_seen += round(all_images)
+        self._stop_asked, self._save_due = bool(stop), bool(save)
+        if self.time:
+            # Estimates, for the hooks and the log.
+            self._max_iters = math.ceil(steps / self.progress)
+            self._max_epochs = math.ceil(self._max_iters / len(self.dataloader))
 
     def _check_weights(self, epoch: int) -> None:
         if not all(tensor.isfinite().all() for tensor in self.runner.model.state_dict().values()):
@@ -133,34 +182,23 @@ class ProgressLoop(EpochBasedTrainLoop):
         return progress, self._max_iters / len(self.dataloader)
 
     def _start_clock(self) -> None:
-        self._began = monotonic()
-        if self.time:
+        self._began = self._saved_at = monotonic()
+        if self.time and not self.runner._resume:
             self._budget = self.runner.started + self.time - self._began - CLOSING_SECONDS
             if self._budget < self.time / 4:
                 self._budget = self.time / 4
                 log.warning(f"Starting took {self._began - self.runner.started:.0f} s, so the run will exceed --time.")
 
-    def _update_progress(self) -> None:
-        steps = self._iter + 1
+    def _progress_after(self, steps: int, images: int) -> float:
         if not self.time:
-            self.progress = steps / self._max_iters
-            return
-        spent = monotonic() - self._began
-        # The last validation has to fit as well, and the images that are looked at after it.
-        closing = self._next_validation_seconds(spent) * (
-            1 + self.runner.closing_images / len(self.runner.val_dataloader.dataset)
-        )
+            return steps / self._max_iters
+        spent, validated = monotonic() - self._began, len(self.runner.val_dataloader.dataset)
+        # The last validation has to fit as well. Before there was one, a guess: an image takes a third of its time.
+        validation = self._validation_seconds or spent / (self.images_seen + images) / 3 * validated
+        closing = validation * (1 + self.runner.closing_images * group.size / validated)
         elapsed = spent / max(self._budget - closing, self._budget / 2)
         # Gradients that are being added up must reach the weights at least once.
-        most = 1.0 if steps >= self._batches_in_step else steps / self._batches_in_step
-        self.progress = min(max(self.progress, elapsed), most)
-        # Estimates, for the hooks and the log.
-        self._max_iters = math.ceil(steps / self.progress)
-        self._max_epochs = math.ceil(self._max_iters / len(self.dataloader))
-
-    def _next_validation_seconds(self, spent: float) -> float:
-        """As long as the last one. Before that, a guess: an image takes a third of its time in training."""
-        return self._validation_seconds or spent / self.images_seen / 3 * len(self.runner.val_dataloader.dataset)
+        return min(max(self.progress, elapsed), steps / self._batches_in_step, 1.0)
 
     def _validation_is_due(self) -> bool:
         if self.progress >= 1 or self.stop_training:

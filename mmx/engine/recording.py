@@ -1,30 +1,41 @@
-"""The hook that fills the run folder and moves the progress bar."""
+"""The hook that fills the run folder, takes a stopped run up again, and moves the progress bar."""
 
+from collections.abc import Callable
 from numbers import Real
 from time import monotonic
 from typing import Any
 
+import torch
 from mmengine.hooks import Hook
 
-from mmx.engine.checkpoints import save_checkpoint
-from mmx.messages import Advance
+from mmx.engine.checkpoints import Saved, save_checkpoint
+from mmx.engine.sharing import pending_gradients
+from mmx.messages import Advance, count
+from mmx.parallel import is_main
 from mmx.results import Scores
-from mmx.runs import Run
+from mmx.runs import Run, rank
+
+Row = dict[str, float]
+# Gets the validations so far, and says whether to stop.
+Watch = Callable[[list[Row]], bool]
 
 
 class RunRecorder(Hook):
-    """After each validation: a row of metrics, `last`, and `best` as the validation loop ranks them."""
+    """After each validation: a row of metrics, `best`, and `last`."""
 
     # After EMAHook has put the trained weights back.
     priority = "VERY_LOW"
-    best_scores: Scores
 
-    def __init__(self, run: Run, card: dict[str, Any], advance: Advance) -> None:
-        self.run, self.card, self.advance = run, card, advance
-        self.rows: list[dict[str, float]] = []
-        self.best: dict[str, float] | None = None
+    def __init__(
+        self, run: Run, card: dict[str, Any], advance: Advance, saved: Saved | None, watch: Watch | None
+    ) -> None:
+        self.run, self.card, self.advance, self.saved, self.watch = run, card, advance, saved, watch
+        self.rows: list[Row] = []
+        self.best: Row | None = None
+        # None until this process has seen the best validation itself.
+        self.best_scores: Scores | None = None
         self.losses: list[float] = []
-        self.validation_text = ""
+        self.validation_text = self.stopped = ""
 
     def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         loop = runner.train_loop
@@ -47,13 +58,54 @@ class RunRecorder(Hook):
         self.rows.append(row)
         self.losses.clear()
         self.validation_text = f"  {validation.summary.format_map(row)}"
-
-        contents = {"state_dict": runner.model.state_dict(), "optimizer": runner.optim_wrapper.state_dict()}
-        runner.call_hook("before_save_checkpoint", checkpoint=contents)
-        card = {**self.card, "validation": row, **validation.chosen()}
-        save_checkpoint(self.run.checkpoint("last"), card, contents)
-        if self.best is None or validation.rank(row) >= validation.rank(self.best):
+        if self.best is None or rank(row) >= rank(self.best):
             self.best, self.best_scores = row, validation.scores
-            save_checkpoint(self.run.checkpoint("best"), card, {"state_dict": contents["state_dict"]})
+            # Before `last`: a run that is killed between the two must not believe in a best that was never written.
+            if is_main():
+                state = self._contents(runner)["state_dict"]
+                save_checkpoint(self.run.checkpoint("best"), self._card(runner), {"state_dict": state})
+        waited = row["epoch"] - max(self.rows, key=rank)["epoch"]
+        if loop.progress < 1 and loop.patience and waited >= loop.patience:
+            self.stopped = f"Stopped early, after {count(int(waited), 'epoch')} with no better validation."
+        elif loop.progress < 1 and self.watch and self.watch(self.rows):
+            self.stopped = "Pruned by the search."
+        loop.stop_training = loop.stop_training or bool(self.stopped)
+
+    def save_progress(self, runner: Any) -> None:
+        loop = runner.train_loop
+        gradients = pending_gradients(runner.model) if loop.iter % loop._batches_in_step else {}
+        if not is_main():
+            return
+        progress = {"loop": loop.state_dict(), "rows": self.rows, "losses": self.losses, "stopped": self.stopped}
+        progress["frozen"] = [name for name, weight in runner.model.named_parameters() if not weight.requires_grad]
+        contents = {**self._contents(runner), "optimizer": runner.optim_wrapper.state_dict(), "gradients": gradients}
+        save_checkpoint(self.run.checkpoint("last"), {**self._card(runner), "progress": progress}, contents)
         self.run.save("metrics", self.rows)
-        self.run.update(best=self.best, seconds=row["seconds"])
+        self.run.update(best=self.best, seconds=progress["loop"]["seconds"], progress=loop.progress)
+
+    def restore_progress(self, runner: Any) -> None:
+        if not self.saved:
+            return
+        progress, contents = self.saved.card["progress"], self.saved.contents
+        self.rows, self.losses, self.stopped, self.best = (
+            *(progress[key] for key in ("rows", "losses", "stopped")),
+            self.saved.best,
+        )
+        runner.train_loop.load_state_dict(progress["loop"], self.rows)
+        # EMAHook swaps the trained weights back in for their average.
+        runner.call_hook("after_load_checkpoint", checkpoint=contents)
+        runner.model.load_state_dict(contents["state_dict"])
+        runner.optim_wrapper.load_state_dict(contents["optimizer"])
+        for name, weight in runner.model.named_parameters():
+            if name in contents["gradients"]:
+                weight.grad = torch.empty_like(weight).copy_(contents["gradients"][name])
+
+    def _card(self, runner: Any) -> dict[str, Any]:
+        """Between two validations, the weights have no scores."""
+        validated = self.rows and not self.losses
+        return {**self.card, **({"validation": self.rows[-1], **runner.val_loop.chosen()} if validated else {})}
+
+    def _contents(self, runner: Any) -> dict[str, Any]:
+        contents = {"state_dict": runner.model.state_dict()}
+        runner.call_hook("before_save_checkpoint", checkpoint=contents)
+        return contents

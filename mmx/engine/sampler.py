@@ -8,6 +8,7 @@ import numpy as np
 
 from mmx.engine.seeding import Purpose, seeds_for
 from mmx.errors import MmxError
+from mmx.parallel import group
 
 
 class EpochSampler:
@@ -60,14 +61,19 @@ class SeededBatches:
     """
 
     def __init__(self, sampler: Any, batch_size: int, seed: int, at_once: int | None = None) -> None:
-        self.sampler, self.seed, self.epoch = sampler, seed, 0
+        self.sampler, self.seed, self.epoch, self.first_batch = sampler, seed, 0, 0
         self.steps = math.ceil(len(sampler) / batch_size)
-        self.parts = min(math.ceil(len(sampler) / self.steps / (at_once or batch_size)), len(sampler) // self.steps)
+        self.parts = min(
+            math.ceil(len(sampler) / self.steps / (at_once * group.size if at_once else batch_size)),
+            len(sampler) // self.steps,
+        )
+        # This process's images of a batch.
+        self.share: Callable[[list[Any], int], list[Any]] = lambda batch, index: batch
         # From a batch's place in the epoch to the draws' last two fields. The loop sets it.
         self.stage: Callable[[int], tuple[float, float]] = lambda batch: (0.0, math.inf)
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+    def set_epoch(self, epoch: int, first_batch: int = 0) -> None:
+        self.epoch, self.first_batch = epoch, first_batch
         self.sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
@@ -77,9 +83,18 @@ class SeededBatches:
         order = list(self.sampler)
         draws = list(zip(order, seeds_for(self.seed, Purpose.SAMPLE, self.epoch, len(order)), strict=True))
         batches = len(self)
-        for index in range(batches):
-            stage = self.stage(index)
-            yield [
-                Draw(*draw, *stage)
-                for draw in draws[index * len(draws) // batches : (index + 1) * len(draws) // batches]
-            ]
+        for index in range(self.first_batch, batches):
+            whole = draws[index * len(draws) // batches : (index + 1) * len(draws) // batches]
+            if own := self.share(whole, index):
+                stage = self.stage(index)
+                yield [Draw(image, seed, *stage) for image, seed in own]
+
+
+def part_of_each(batch: list[Any], index: int) -> list[Any]:
+    """For training in several processes. Each must take every step, even if that needs an image twice."""
+    return batch[group.rank :: group.size] or [batch[group.rank % len(batch)]]
+
+
+def whole_in_turns(batch: list[Any], index: int) -> list[Any]:
+    """For validation in several processes: each image once, and in the batch that one process would have it in."""
+    return batch if index % group.size == group.rank else []

@@ -1,5 +1,6 @@
 """Runs MMEngine's parameter schedulers on a clock from 0 to 1, so that any schedule fits any length of run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mmengine.optim import OptimWrapper
@@ -31,8 +32,16 @@ class Schedule:
         optimizer._global_step = 0
 
     def advance(self, progress: float) -> None:
-        for index, (scheduler, steps) in enumerate(self.timed):
-            due = min(int(progress * steps + 1e-6), steps - 1)
+        self._step_to([min(int(progress * steps + 1e-6), steps - 1) for _, steps in self.timed])
+
+    def replay(self, steps_taken: Sequence[int], validations: Sequence[dict[str, float]]) -> None:
+        """Brings the schedulers to where a stopped run had them. The rates themselves come back with the optimiser."""
+        self._step_to(steps_taken)
+        for row in validations:
+            self.observe(row)
+
+    def _step_to(self, steps_due: Sequence[int]) -> None:
+        for index, ((scheduler, _), due) in enumerate(zip(self.timed, steps_due, strict=True)):
             while self.steps_taken[index] < due:
                 scheduler.step()
                 self.steps_taken[index] += 1

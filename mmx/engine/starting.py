@@ -12,10 +12,11 @@ from mmx.config.fitting import change, class_counts, dicts_in
 from mmx.config.pretrained import is_pretrained
 from mmx.config.reading import Settings
 from mmx.config.sections import section
+from mmx.config.stored import from_stored, refuse_code
 from mmx.data import Dataset
 from mmx.downloads import download, is_url
 from mmx.engine.building import build_model, building
-from mmx.engine.checkpoints import read_checkpoint
+from mmx.engine.checkpoints import Saved, read_checkpoint
 from mmx.engine.components import registered_as
 from mmx.engine.transfer import as_layers, fit_to_weights, transfer
 from mmx.engine.unpickling import unpickle
@@ -58,6 +59,18 @@ def starting_model(settings: Settings, dataset: Dataset) -> tuple[torch.nn.Modul
         _freeze(model, name, untrained, settings)
     new_head = not is_pretrained(settings["model"]) and any(name.startswith("head.") for name in untrained)
     return model, new_head and not random_start
+
+
+def resumed_model(settings: Settings, saved: Saved) -> torch.nn.Module:
+    """As the run had it, which may differ from its config's by what its starting weights changed."""
+    settings["model"] = from_stored(saved.card["settings"]["model"])
+    refuse_code(settings["model"], lambda name: registered_as(name, ("MODELS", "TASK_UTILS")))
+    model = build_model(settings)
+    for name, weight in model.named_parameters():
+        weight.requires_grad_(name not in saved.card["progress"]["frozen"])
+    # The loop loads them again. Until then, the model has to answer with something that makes sense.
+    model.load_state_dict(saved.contents["state_dict"])
+    return model
 
 
 def _local(reference: str, option: str) -> Path:

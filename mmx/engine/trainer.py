@@ -1,6 +1,8 @@
 """Assembles MMEngine's Runner from fitted settings and a Dataset, and runs it."""
 
 import copy
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,20 +12,24 @@ from mmx.config.reading import Settings
 from mmx.config.sections import judges_familiarity
 from mmx.data import Dataset
 from mmx.engine.building import building
+from mmx.engine.checkpoints import Saved, read_checkpoint
 from mmx.engine.device import has_fast_bfloat16, use_fast_layout
 from mmx.engine.familiarity import MOST_FEATURES, add_rejection
 from mmx.engine.inference import detect
 from mmx.engine.loaders import build_loader
-from mmx.engine.recording import RunRecorder
-from mmx.engine.sampler import Draw
+from mmx.engine.recording import RunRecorder, Watch
+from mmx.engine.sampler import Draw, part_of_each, whole_in_turns
 from mmx.engine.seeding import seed_everything
-from mmx.engine.starting import starting_model
+from mmx.engine.sharing import with_shared_gradients
+from mmx.engine.starting import resumed_model, starting_model
+from mmx.engine.stopping import noting_signals
 from mmx.engine.validation import for_validation
 from mmx.errors import MmxError, describe
 from mmx.messages import log, progress
 from mmx.openmmlab.amp import BFloat16OptimWrapper
 from mmx.openmmlab.logs import close_logger
 from mmx.openmmlab.runner import QuietRunner
+from mmx.parallel import is_main, on_main
 from mmx.results import Scores
 from mmx.runs import Run
 
@@ -34,12 +40,16 @@ _REPLACED_HOOKS = {"param_scheduler": None, "sampler_seed": None, "checkpoint": 
 class Trainer:
     """Everything that can be wrong with a config shows on construction, before a run folder exists."""
 
-    def __init__(self, settings: Settings, dataset: Dataset, device: torch.device, amp: bool) -> None:
-        self.settings, self.dataset, self.device = settings, dataset, device
+    def __init__(
+        self, settings: Settings, dataset: Dataset, device: torch.device, amp: bool, saved: Saved | None = None
+    ) -> None:
+        self.settings, self.dataset, self.device, self.saved = settings, dataset, device, saved
         if taken := [name for name in _REPLACED_HOOKS if settings["default_hooks"].get(name)]:
             raise MmxError(f"default_hooks.{taken[0]} has no effect: mmx's loop does that job. Remove it.")
         seed_everything(settings["randomness"]["seed"])
-        self.model, only_head_is_new = starting_model(settings, dataset)
+        self.model, only_head_is_new = (
+            (resumed_model(settings, saved), False) if saved else starting_model(settings, dataset)
+        )
         use_fast_layout(self.model.to(device), device)
         self.loaders = {
             split: build_loader(settings, split, dataset.splits[split], dataset.classes) for split in ("train", "val")
@@ -50,6 +60,8 @@ class Trainer:
         self._try_a_batch(dataset.task)
         if only_head_is_new and (start_head := getattr(self.model, "start_head", None)):
             start_head(self.loaders["train"])
+        for split, share in (("train", part_of_each), ("val", whole_in_turns)):
+            self.loaders[split].batch_sampler.share = share  # type: ignore[union-attr]
 
     def _mixed_precision(self) -> dict[str, Any]:
         if has_fast_bfloat16(self.device):
@@ -74,42 +86,56 @@ class Trainer:
                 hint = ". Give the backbone an in_channels." * ("channels" in str(error))
                 raise MmxError(f"The model can't take inputs of {shape}: {describe(error)}{hint}") from error
 
-    def train(self, run: Run, card: dict[str, Any], started: float) -> Scores:
-        """Returns the best checkpoint's validation scores. `started` is when the command began."""
-        settings = copy.deepcopy(self.settings)
-        with progress("Training") as advance:
-            recorder = RunRecorder(run, card, advance)
-            with building("training settings", settings):
-                runner = QuietRunner(
-                    self.settings,
-                    self.device,
-                    run.log_file,
-                    model=self.model,
-                    train_dataloader=self.loaders["train"],
-                    val_dataloader=self.loaders["val"],
-                    optim_wrapper=copy.deepcopy(self.optim_wrapper),
-                    default_hooks={**settings["default_hooks"], **_REPLACED_HOOKS},
-                    custom_hooks=[*(settings.get("custom_hooks") or []), recorder],
-                    visualizer=settings.get("visualizer") or {"type": "Visualizer"},
-                    env_cfg=settings.get("env_cfg", {}),
-                    **{key: settings[key] for key in ("train_cfg", "val_cfg", "val_evaluator", "randomness")},
-                    **{key: settings.get(key) for key in ("default_scope", "auto_scale_lr", "log_processor")},
-                )
-            runner.started = started
-            rejects = judges_familiarity(settings)
-            runner.closing_images = rejects * (
-                min(len(self.dataset.splits["train"]), MOST_FEATURES) + len(self.dataset.splits["val"])
-            )
+    def train(self, run: Run, card: dict[str, Any], started: float, watch: Watch | None = None) -> tuple[Scores, str]:
+        """Returns the best checkpoint's validation scores, and why it stopped early, if it did."""
+        done = self.saved.card["progress"]["loop"]["progress"] if self.saved else 0.0
+        with (
+            progress("Training", done) as advance,
+            tempfile.TemporaryDirectory() as scratch,
+            noting_signals() as signalled,
+        ):
+            recorder = RunRecorder(run, card, advance, self.saved, watch)
+            runner = self._runner(recorder, run.log_file if is_main() else Path(scratch, run.log_file.name))
+            runner.started, runner.stop_signal = started, signalled
             try:
-                with DefaultScope.overwrite_default_scope(settings["default_scope"]):
+                with DefaultScope.overwrite_default_scope(self.settings["default_scope"]):
                     runner.train()
-            except Exception as error:
-                runner.logger.exception("Training failed")
-                if recorder.losses or recorder.rows or isinstance(error, MmxError | OSError):
+                    if recorder.best_scores is None:
+                        best = on_main(lambda: read_checkpoint(run.checkpoint("best"))[1].tensors)
+                        self.model.load_state_dict(best)
+                        runner.val_loop.measure()
+            except BaseException as error:
+                runner.logger.exception("Training stopped")
+                runner.visualizer.close()
+                if recorder.losses or recorder.rows or isinstance(error, MmxError | OSError | KeyboardInterrupt):
                     raise
                 raise MmxError(f"Training can't start with this config: {describe(error)}") from error
             finally:
                 close_logger(runner.logger)
-        if rejects:
-            add_rejection(run.checkpoint("best"), self.model, settings, self.dataset, self.loaders["val"])
-        return recorder.best_scores
+        if judges_familiarity(self.settings):
+            on_main(lambda: add_rejection(run.checkpoint("best"), self.model, self.settings, self.dataset))
+        return recorder.best_scores or runner.val_loop.scores, recorder.stopped
+
+    def _runner(self, recorder: RunRecorder, log_file: Path) -> QuietRunner:
+        settings, splits = copy.deepcopy(self.settings), self.dataset.splits
+        with building("training settings", settings):
+            runner = QuietRunner(
+                self.settings,
+                self.device,
+                log_file,
+                model=self.model,
+                train_dataloader=self.loaders["train"],
+                val_dataloader=self.loaders["val"],
+                optim_wrapper=copy.deepcopy(self.optim_wrapper),
+                default_hooks={**settings["default_hooks"], **_REPLACED_HOOKS},
+                custom_hooks=[*(settings.get("custom_hooks") or []), recorder],
+                env_cfg=settings.get("env_cfg", {}),
+                resume=self.saved is not None,
+                **{key: settings[key] for key in ("train_cfg", "val_cfg", "val_evaluator", "randomness")},
+                **{key: settings.get(key) for key in ("default_scope", "auto_scale_lr", "log_processor", "visualizer")},
+            )
+        runner.stepper = with_shared_gradients(self.model, self.device)
+        runner.closing_images = judges_familiarity(settings) * (
+            min(len(splits["train"]), MOST_FEATURES) + len(splits["val"])
+        )
+        return runner

@@ -8,10 +8,12 @@ import torch
 from mmengine.runner import ValLoop
 
 from mmx.engine.inference import as_table, detect
+from mmx.engine.sharing import take_the_firsts_buffers
 from mmx.errors import MmxError
 from mmx.metrics.boxes import Detections, Truths
 from mmx.metrics.classification import ClassificationScores, score_classification
 from mmx.metrics.detection import DetectionScores, check_metric, score_detection
+from mmx.parallel import interleaved
 
 Row = dict[str, float]
 
@@ -44,32 +46,37 @@ class _Validation(ValLoop):
     def score(self, answers: list[Any]) -> Row:
         raise NotImplementedError
 
-    def rank(self, row: Row) -> tuple[float, ...]:
-        """The best checkpoint has the greatest."""
-        raise NotImplementedError
-
     def chosen(self) -> dict[str, Any]:
         """What the last validation chose, for the checkpoint to carry."""
         return {}
 
-    @torch.no_grad()
     def run(self) -> Row:
         runner = self.runner
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
-        runner.model.eval()
-        answers = []
-        for index, batch in enumerate(self.dataloader):
-            runner.call_hook("before_val_iter", batch_idx=index, data_batch=batch)
-            outputs, found = self.predict(batch)
-            answers += found
-            if self.evaluator.metrics:
-                self.evaluator.process(data_samples=outputs, data_batch=batch)
-            runner.call_hook("after_val_iter", batch_idx=index, data_batch=batch, outputs=outputs)
-        metrics = {**self.evaluator.evaluate(len(answers)), **self.score(answers)}
+        metrics = self.measure()
         runner.call_hook("after_val_epoch", metrics=metrics)
         runner.call_hook("after_val")
         return metrics
+
+    @torch.no_grad()
+    def measure(self) -> Row:
+        """Of the weights that the model has now."""
+        runner = self.runner
+        take_the_firsts_buffers(runner.model.eval())
+        batches = []
+        for index, batch in enumerate(self.dataloader):
+            runner.call_hook("before_val_iter", batch_idx=index, data_batch=batch)
+            outputs, found = self.predict(batch)
+            batches.append(found)
+            if self.evaluator.metrics:
+                self.evaluator.process(data_samples=outputs, data_batch=batch)
+            runner.call_hook("after_val_iter", batch_idx=index, data_batch=batch, outputs=outputs)
+        answers = [answer for found in interleaved(batches) for answer in found]
+        for metric in self.evaluator.metrics:
+            # Its "cpu" way needs a folder that all hosts share.
+            metric.collect_device = "gpu"
+        return {**self.evaluator.evaluate(len(answers)), **self.score(answers)}
 
 
 class ValidationLoop(_Validation):
@@ -92,9 +99,6 @@ class ValidationLoop(_Validation):
             raise MmxError(f"The validation loss is {loss}. Lower optim_wrapper.optimizer.lr.")
         self.scores = score_classification(truth, predicted, self.classes)
         return {"val_loss": loss, **self.scores.metrics}
-
-    def rank(self, row: Row) -> tuple[float, ...]:
-        return row["macro_f1"], -row["val_loss"]
 
 
 class BoxValidationLoop(_Validation):
@@ -119,9 +123,6 @@ class BoxValidationLoop(_Validation):
         if self.scores.metrics["map"] is None:
             raise MmxError(f"The '{self.metric}' rule ignores every box of the validation split. Label more images.")
         return {name: value for name, value in self.scores.metrics.items() if value is not None}
-
-    def rank(self, row: Row) -> tuple[float, ...]:
-        return (0.9 * row["map"] + 0.1 * row["map50"],)
 
     def chosen(self) -> dict[str, Any]:
         return {"thresholds": (self.scores.thresholds - _THRESHOLD_SLACK).tolist()}

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,24 @@ class QuietRunner(Runner):
             # Loggers and scopes are singletons by name, and the stock name changes only once a second.
             experiment_name=uuid.uuid4().hex[:8],
             # Formatting the config with yapf takes 2 s.
-            cfg=Config(settings, format_python_code=False),
+            cfg=Config({**settings, "work_dir": str(log_file.parent)}, format_python_code=False),
             **parts,
         )
-        if not os.listdir(self.log_dir):
+        with suppress(OSError):
             os.rmdir(self.log_dir)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         return open_logger(self._log_path)
+
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        # MLflow reports its use to its makers unless told not to, and its newer releases refuse MMEngine's file store.
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        os.environ.setdefault("MLFLOW_ALLOW_FILE_STORE", "true")
+        # The stock folder is named after the time, so a resumed run's curves would start anew.
+        return super().build_visualizer({"type": "Visualizer", "save_dir": self.work_dir, **(visualizer or {})})
+
+    def load_or_resume(self) -> None:
+        """The stock one unpickles a checkpoint, and executes the config in it."""
 
     def wrap_model(self, model_wrapper_cfg: Any, model: torch.nn.Module) -> torch.nn.Module:
         # The stock Runner takes the first device that exists, with no way to choose another.

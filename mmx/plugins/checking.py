@@ -63,7 +63,9 @@ def _config_fault(config: NamedConfig, configs: Sequence[NamedConfig]) -> str | 
         return f"the config name '{config.name}' is taken by plugin '{first.plugin}'"
     if not config.name.startswith("_"):
         try:
-            check_components({key: value for key, value in load_config(config.path)[1].items() if key != "data"})
+            check_components(
+                {key: value for key, value in load_config(config.path)[1].items() if key not in ("data", "tune")}
+            )
         except MmxError as error:
             return str(error)
     return None

@@ -1,0 +1,128 @@
+"""`--resume`: finds the stopped run, and makes sure that the command still asks for that same run.
+
+A run folder may come from anyone, so its settings are never trained on. They are made again from the config file.
+"""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmx.config.find import find_config, named_configs
+from mmx.config.stored import from_stored, to_stored
+from mmx.data import Dataset
+from mmx.data.inspection import data_fingerprint
+from mmx.errors import MmxError
+from mmx.files import PathLike, shown
+from mmx.messages import some
+from mmx.planning import Plan
+from mmx.runs import Run, list_runs
+
+_ANEW = "To start a new run from its weights, give --weights in place of --resume."
+
+
+def describe_request(config: PathLike, plan: Plan, options: Mapping[str, Any]) -> dict[str, Any]:
+    """For the manifest. A shipped config is noted by its name, which holds on any machine."""
+    names = {own.path.resolve(): f"mmx::{own.name}" for own in named_configs()}
+    reference = str(config) if "::" in str(config) else names.get(plan.config.resolve(), str(plan.config.absolute()))
+    weights = {"weights": plan.settings["load_from"] or "none"} if "weights" in options else {}
+    stored = to_stored({**options, **weights, "data": plan.settings["data"]["path"]})
+    return {"config": reference, "options": stored, "recipe": plan.recipe}
+
+
+def resume_command(run: Run, manifest: Mapping[str, Any]) -> str:
+    request = manifest["request"]
+    config = request["config"].removeprefix("mmx::") if "::" in request["config"] else shown(request["config"])
+    words = ["mmx", "train", config, "--work-dir", shown(run.folder), "--resume"]
+    words += [word for own in manifest["plugins"].values() if "sha256" in own for word in ("--plugin", own["origin"])]
+    if pairs := [f"{key}={value!r}" for key, value in _overrides(manifest).items() if not _is_numbers(value)]:
+        words += ["--cfg-options", *pairs]
+    return shlex.join(words)
+
+
+def _overrides(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    return from_stored(manifest["request"]["options"].get("cfg_options", {}), drop=())
+
+
+def _is_numbers(value: Any) -> bool:
+    """Text could name code, so a stored one is never taken up unasked."""
+    return all(map(_is_numbers, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | None)
+
+
+def find_stopped(config: PathLike | None, work_dir: PathLike | None) -> Path:
+    """The folder that is named either way, or else the latest unfinished run, of `config` if that is named."""
+    if (
+        config is not None
+        and Path(config).expanduser().is_dir()
+        and Run(Path(config).expanduser()).manifest_file.exists()
+    ):
+        return Path(config).expanduser().absolute()
+    if work_dir:
+        return Path(work_dir).expanduser().absolute()
+    name = None if config is None else find_config(config).name
+    runs = [run for run in list_runs() if name in (None, run.manifest["config"])]
+    if not (stopped := [run for run in runs if run.manifest["status"] not in ("finished", "pruned")] or runs):
+        raise MmxError(f"There is no run{f' of {name}' if name else ''} to resume. Name its folder with --work-dir.")
+    return stopped[-1].folder
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """Without a `last` checkpoint, it has to start again."""
+
+    run: Run
+    manifest: dict[str, Any]
+    has_checkpoint: bool
+
+    @classmethod
+    def read(cls, run: Run) -> "Stopped | None":
+        if not run.manifest_file.exists():
+            return None
+        if not run.checkpoint("last").exists() and (run.history or run.manifest["status"] == "finished"):
+            raise MmxError(f"{shown(run.folder)} has no last.pth to resume from. {_ANEW}")
+        return cls(run, run.manifest, run.checkpoint("last").exists())
+
+    def config(self, named: PathLike | None) -> PathLike:
+        if named is not None and Path(named).expanduser().absolute() != self.run.folder:
+            return named
+        if "::" not in (reference := self.manifest["request"]["config"]) or ".." in reference or "::/" in reference:
+            raise MmxError(f"A config is code, so name it yourself:\n{resume_command(self.run, self.manifest)}")
+        return reference
+
+    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The run's own, where the command gives none."""
+        stored = from_stored(self.manifest["request"]["options"], drop=())
+        numbers = {key: value for key, value in _overrides(self.manifest).items() if _is_numbers(value)}
+        order = {**dict.fromkeys(_overrides(self.manifest)), **numbers, **given.get("cfg_options", {})}
+        overrides = {
+            key: value for key, value in order.items() if key in numbers or key in given.get("cfg_options", {})
+        }
+        if {"epochs", "time"} & given.keys():
+            stored = {key: value for key, value in stored.items() if key not in ("epochs", "time")}
+        return {**stored, **given, "cfg_options": overrides}
+
+    def refuse_changes(self, plan: Plan, dataset: Dataset, amp: bool) -> None:
+        folder, trained = shown(self.run.folder), self.manifest["classes"]
+        if trained != dataset.classes:
+            gone, new = (
+                [name for name in ours if name not in theirs]
+                for ours, theirs in ((trained, dataset.classes), (dataset.classes, trained))
+            )
+            changes = [f"{word} {some(names)}" for word, names in (("lacks", gone), ("adds", new)) if names]
+            change = " and ".join(changes) or "reorders them"
+            raise MmxError(f"The classes have changed since {folder} started: the data {change}.\n{_ANEW}")
+        if self.manifest["data"]["training_fingerprint"] != data_fingerprint(dataset, ("train", "val")):
+            raise MmxError(
+                f"The training or validation images, or their labels, have changed since {folder} started. {_ANEW}"
+            )
+        before, now = (
+            {**self.manifest["request"]["recipe"], "--amp": self.manifest["amp"]},
+            {**plan.recipe, "--amp": amp},
+        )
+        if differing := [key for key in {**before, **now} if before.get(key) != now.get(key)]:
+            changes = [f"{key} is {now.get(key)!r} and was {before.get(key)!r}" for key in differing]
+            raise MmxError(
+                f"{folder} can't go on with other settings: {some(changes, 3)}.\n"
+                f"It was: {resume_command(self.run, self.manifest)}"
+            )
