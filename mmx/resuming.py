@@ -26,7 +26,7 @@ def describe_request(config: PathLike, plan: Plan, options: Mapping[str, Any]) -
     """For the manifest. A shipped config is noted by its name, which holds on any machine."""
     names = {own.path.resolve(): f"mmx::{own.name}" for own in named_configs()}
     reference = str(config) if "::" in str(config) else names.get(plan.config.resolve(), str(plan.config.absolute()))
-    weights = {"weights": plan.settings["load_from"] or "none"} if "weights" in options else {}
+    weights = {"weights": plan.settings.get("load_from") or "none"} if "weights" in options else {}
     stored = to_stored({**options, **weights, "data": plan.settings["data"]["path"]})
     return {"config": reference, "options": stored, "recipe": plan.recipe}
 

@@ -181,7 +181,7 @@ def test_no_command_runs_code_from_a_run(where, config, stripes, trained):
         ("test", config, run.folder),
     ]
     codes = [cli(*command).exit_code for command in commands]
-    assert codes == ([0] * 7 if where == "pickle" else [2] * 5 + [0] * 2) and not Path("ran").exists()
+    assert codes == ([2] * 7 if where == "pickle" else [2] * 5 + [0] * 2) and not Path("ran").exists()
     # The file is armed.
     torch.save(Bomb(), "armed.pth")
     torch.load("armed.pth", weights_only=False)

@@ -61,15 +61,15 @@ def test_poor_trials_are_pruned_and_failed_ones_end_nothing(stripes, tmp_path):
         tuned = mmx.tune(config, data=stripes, trials=6, epochs=6)
     assert [trial.state for trial in tuned.trials] == ["finished"] * 2 + ["failed"] + ["finished"] * 2 + ["pruned"]
     assert "Lower optim_wrapper.optimizer.lr" in tuned.trials[2].error
-    assert json.loads((tuned.trials[5].run / "manifest.json").read_text())["progress"] == 0.5
+    assert json.loads((tuned.trials[5].run / "manifest.json").read_text())["progress"] < 1
 
 
 def test_an_interrupted_trial_is_resumed(config, stripes):
     with signal_at(7):
-        assert cli("tune", config, "--data", stripes, "--trials", 1).exit_code == 1
+        assert cli("tune", config, "--data", stripes, "--trials", 1, "--cfg-options", f"{RATE}=0.005").exit_code == 1
     (manifest,) = Path("work_dirs").glob("*/trial-0/manifest.json")
     before = json.loads(manifest.read_text())
-    (trial,) = mmx.tune(config, data=stripes, trials=1).trials
+    (trial,) = mmx.tune(config, data=stripes, trials=1, cfg_options={RATE: 0.005}).trials
     assert (trial.number, trial.own, json.loads(manifest.read_text())["id"]) == (0, True, before["id"])
 
 

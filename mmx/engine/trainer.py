@@ -103,7 +103,7 @@ class Trainer:
                     if recorder.best_scores is None:
                         best = on_main(lambda: read_checkpoint(run.checkpoint("best"))[1].tensors)
                         self.model.load_state_dict(best)
-                        runner.val_loop.measure()
+                        runner.val_loop.measure(lambda *_, **__: None)
             except BaseException as error:
                 runner.logger.exception("Training stopped")
                 runner.visualizer.close()

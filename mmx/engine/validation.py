@@ -1,6 +1,7 @@
 """Validation with the same NumPy metrics as `mmx test`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,24 +55,24 @@ class _Validation(ValLoop):
         runner = self.runner
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
-        metrics = self.measure()
+        metrics = self.measure(runner.call_hook)
         runner.call_hook("after_val_epoch", metrics=metrics)
         runner.call_hook("after_val")
         return metrics
 
     @torch.no_grad()
-    def measure(self) -> Row:
+    def measure(self, call_hook: Callable[..., None]) -> Row:
         """Of the weights that the model has now."""
         runner = self.runner
         take_the_firsts_buffers(runner.model.eval())
         batches = []
         for index, batch in enumerate(self.dataloader):
-            runner.call_hook("before_val_iter", batch_idx=index, data_batch=batch)
+            call_hook("before_val_iter", batch_idx=index, data_batch=batch)
             outputs, found = self.predict(batch)
             batches.append(found)
             if self.evaluator.metrics:
                 self.evaluator.process(data_samples=outputs, data_batch=batch)
-            runner.call_hook("after_val_iter", batch_idx=index, data_batch=batch, outputs=outputs)
+            call_hook("after_val_iter", batch_idx=index, data_batch=batch, outputs=outputs)
         answers = [answer for found in interleaved(batches) for answer in found]
         for metric in self.evaluator.metrics:
             # Its "cpu" way needs a folder that all hosts share.
