@@ -18,4 +18,4 @@ train_dataloader = dict(
     ),
 )
 custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage")]
-train_cfg = dict(max_epochs=60, val_interval=4)
+train_cfg = dict(max_epochs=70, val_interval=5)
