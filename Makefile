@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # pip's arguments for torch, to choose a release or a build.
 TORCH ?= torch torchvision
+SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
@@ -14,10 +15,10 @@ demo: $(READY)
 install: $(READY)
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest $(SIDE_BY_SIDE)
 
 test-install: $(READY)
-	$(BIN)/pytest -m 'install or slow'
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m 'install or slow'
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -6,9 +6,9 @@ from statistics import median
 
 import numpy as np
 
-from mmx.comparison.entries import Entry, differences, expand, group_by_recipe, measure
+from mmx.comparison.entries import Entry, differences, expand, group_by_recipe, measure, objects_in
 from mmx.comparison.intervals import Change, changes
-from mmx.comparison.lining_up import LinedUp, line_up, objects_in
+from mmx.comparison.lining_up import LinedUp, line_up
 from mmx.comparison.records import Comparison, Figure, Variant
 from mmx.comparison.rescoring import CLASS_SCORE, HEADLINE, Rescored, relabelled, rescore
 from mmx.errors import MmxError
@@ -38,23 +38,17 @@ def compare(
     for path in expand(runs):
         entries.append(measure(path, data, data_format, split, device, entries[0].task if entries else None, folder))
     groups, task = group_by_recipe(entries), entries[0].task
+    lined = line_up(entries)
     # Digests are in no order that bears on the scores, which the intervals rely on.
-    shared = sorted(set.intersection(*(set(entry.samples) for entry in entries)))
-    lined = line_up(entries, shared)
-    truth = relabelled(entries[-1], shared, lined)
-    scored = {
-        name: [
-            rescore(
-                entry,
-                truth or relabelled(entry, list(entry.samples), lined),
-                lined,
-                entries[0].rule,
-                bool(truth) and len(groups) > 1,
-            )
-            for entry in group
-        ]
-        for name, group in groups.items()
-    }
+    truth = relabelled(entries[-1], sorted(set.intersection(*(set(entry.samples) for entry in entries))), lined)
+    shared = [sample.digest for sample in truth]
+
+    def score(entry: Entry) -> Rescored:
+        if not (samples := truth or relabelled(entry, list(entry.samples), lined)):
+            raise MmxError(f"{shown(entry.path)} has no held-out image of the runs' classes: {some(lined.classes)}.")
+        return rescore(entry, samples, lined, entries[0].rule, with_noise=bool(truth) and len(groups) > 1)
+
+    scored = {name: list(map(score, group)) for name, group in groups.items()}
     labels = [label for sample in truth for label in sample.labels if label >= 0]
     sizes = np.bincount(labels, minlength=len(lined.classes))
     baseline = next(iter(scored.values()))
@@ -125,17 +119,17 @@ def _notes(groups: dict[str, list[Entry]], shared: Sequence[str], lined: LinedUp
             "them all on one set."
         )
     elif others := len({digest for entry in entries for digest in entry.samples}) - len(shared):
-        notes.append(f"Left out {count(others, 'image')} that not every run has among its held-out images.")
+        notes.append(f"Left out {count(others, 'image')} that not every run has among its held-out images and classes.")
     for name, members in zip(lined.classes, lined.members, strict=True):
         if len(members) > 1:
             notes.append(f"Counted as the one class '{name}', in labels and answers alike: {some(members, 12)}.")
-    if lined.partial and shared:
-        notes.append(f"Not scored, since only some of the runs have them: {some(lined.partial)}.")
+    if lined.partial:
+        notes.append(f"Left out of labels and answers, since only some of the runs know them: {some(lined.partial)}.")
     if changed := _count_changed_labels(entries, shared, lined):
         notes.append(f"The runs' data label {count(changed, 'image')} differently. The last run's labels are used.")
     if len({entry.rule for entry in entries}) > 1:
         notes.append(f"All are scored by the first run's rule, {entries[0].rule}.")
-    if shared and len(groups) > 1 and min(map(len, groups.values())) == 1:
+    if shared and len({group[0].id for group in groups.values()}) > 1 and min(map(len, groups.values())) == 1:
         notes.append(
             "With one seed, an interval covers the choice of images but not the luck of training. Use --seeds."
         )
@@ -143,10 +137,10 @@ def _notes(groups: dict[str, list[Entry]], shared: Sequence[str], lined: LinedUp
 
 
 def _count_changed_labels(entries: Sequence[Entry], shared: Sequence[str], lined: LinedUp) -> int:
-    pairs = zip(lined.classes, lined.members, strict=True)
-    common = {name: title for title, members in pairs for name in members if title not in lined.partial}
+    common = {name: label for label, members in enumerate(lined.members) for name in members}
 
     def labels(entry: Entry, digest: str) -> frozenset:
-        return frozenset((place, common[name]) for place, name in objects_in(entry, digest).items() if name in common)
+        found = objects_in(entry.samples[digest], entry.data_classes)
+        return frozenset((key, common[name]) for key, name in found.items() if name in common)
 
     return sum(len({labels(entry, digest) for entry in entries}) > 1 for digest in shared)

@@ -48,8 +48,12 @@ def choose_held_out(
     split: str | None,
     keep_leaks: bool = False,
     validation: bool = False,
+    own_classes: bool = False,
 ) -> HeldOut:
-    """With `validation`, the split is that one wherever the data or the run has one."""
+    """With `validation`, the split is that one wherever the data or the run has one.
+
+    With `own_classes`, the samples keep the data's labels, and none is left out for its class.
+    """
     configured = section(model.settings, "data", DataSettings)
     dataset = _open_data(model, configured, data, data_format)
     own_data = dataset.source == model.card["data"]["source"]
@@ -59,7 +63,12 @@ def choose_held_out(
     remembered = load_fingerprints(model.run)
     split, samples, twins, remarks = _choose_samples(model, dataset, asked, own_data, remembered)
     unknown = [sample for sample in samples if _is_unknown(sample, dataset, model)]
-    samples, left_out = _match_classes(samples, dataset, model.classes)
+    if unknown and len(unknown) == len(samples) and not own_classes:
+        raise MmxError(
+            f"{dataset.title} has none of the model's classes, and a test needs those beside the unknown ones. "
+            "`mmx predict` shows which of these images it rejects."
+        )
+    samples, left_out = (samples, []) if own_classes else _match_classes(samples, dataset, model.classes)
     remarks += dataset.remarks(split) + ([] if unknown else left_out)
     unknown = partition_copies(unknown, model.card["digests"]["train"], twins)[0]
 

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 Advance = Callable[[float, str], None]
 
@@ -46,6 +47,11 @@ def quieter() -> Iterator[None]:
         yield
     finally:
         log.removeFilter(is_warning)
+
+
+@cache
+def warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

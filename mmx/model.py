@@ -13,7 +13,7 @@ from mmx.config.reading import Settings
 from mmx.config.sections import optional_section
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
-from mmx.messages import log, progress
+from mmx.messages import log, progress, warn_once
 from mmx.metrics.boxes import USUAL_THRESHOLD, Detections, fixed_thresholds
 from mmx.parallel import group, interleaved
 from mmx.postprocess import Boxes, build_chain, choose_steps
@@ -104,10 +104,13 @@ class Model:
         if "familiarity" not in self.card:
             raise MmxError(
                 f"{shown(self.path)} has no threshold for unknown images: only best.pth of a finished run with "
-                "--reject has. Train so, or go without: --cfg-options reject=None scene=None."
+                "--reject has. To add one, train an epoch from it: --weights RUN --epochs 1 --reject."
             )
         settings = settings or RejectSettings()
-        return Rejector(settings.score, keep or settings.keep, self.card["familiarity"][settings.score])
+        rejector = Rejector(settings.score, keep or settings.keep, self.card["familiarity"][settings.score])
+        if rejector.shortfall:
+            warn_once(rejector.shortfall)
+        return rejector
 
     def request(
         self,

@@ -22,6 +22,7 @@ from mmx.runs import find_checkpoint
 from mmx.weights import Weights
 
 _STEPS = ("postprocess", "scene")
+_CLASS_KEYS = ("merge", "rename", "drop")
 _EXPORT_SECTIONS = ("preprocess", "postprocess", "reject", "scene", "data")
 
 
@@ -45,9 +46,19 @@ def load(
         kind = "an export" if export else "a trained model"
         raise MmxError(f"--cfg-options {key}: {kind} uses only the keys under {', '.join(sections)}.")
     if not export:
-        return _load_checkpoint(find_checkpoint(model), config, device, cfg_options or {}, postprocess)
-    if config or device not in (None, "auto", "cpu"):
+        loaded = _load_checkpoint(find_checkpoint(model), config, device, cfg_options or {}, postprocess)
+    elif config or device not in (None, "auto", "cpu"):
         raise MmxError(f"{shown(export)} is an export, which needs no config and runs on the CPU.")
+    else:
+        loaded = _load_export(export, cfg_options, postprocess)
+    if judges_familiarity(loaded.settings) and any(
+        key.startswith(("preprocess", "model")) for key in cfg_options or {}
+    ):
+        log.warning("The threshold for unknown images was set without these --cfg-options, and may no longer hold.")
+    return loaded
+
+
+def _load_export(export: Path, cfg_options: Mapping[str, Any] | None, postprocess: str | None) -> Model:
     runtime = ExportRuntime(export)
     settings = from_stored(runtime.card["settings"])
     override_with_steps(settings, cfg_options, postprocess)
@@ -83,6 +94,10 @@ def _load_checkpoint(
         settings.update({key: written[key] for key in ("reject", "scene") if key in written})
         # The config says which images to test on, as in OpenMMLab.
         settings["data"]["options"] = written["data"].get("options", {})
+        if card["settings"] and any(
+            written["data"].get(key, own) != own for key in _CLASS_KEYS for own in [settings["data"].get(key)]
+        ):
+            log.warning("Using the checkpoint's classes, not the config's. `mmx compare` scores a run in merged ones.")
         fit_to_classes(settings, len(card["classes"]))
     if judges_familiarity(settings) and "familiarity" not in card and not written:
         log.warning(f"{shown(path)} rejects nothing and searches no scene: only a finished run's best.pth can.")

@@ -8,14 +8,18 @@ import numpy as np
 
 from mmx.corrupting import Corrupting
 from mmx.errors import MmxError
-from mmx.explaining import centre_shares, heat_maps, surest_first
+from mmx.explaining import Answer, centre_shares, heat_maps, surest_first
 from mmx.files import PathLike
-from mmx.held_out import choose_held_out
+from mmx.held_out import HeldOut, choose_held_out
 from mmx.metrics.detection import check_metric
 from mmx.metrics.rejection import score_rejection
+from mmx.model import Model
 from mmx.model_loading import load
 from mmx.parallel import on_main, require_alike, working_together
-from mmx.results import Result, Scores
+from mmx.postprocess import NO_POSTPROCESS
+from mmx.prediction.running import Request
+from mmx.rejection import Rejector
+from mmx.results import FolderScore, Result, Scores
 from mmx.scoring import box_notes, postprocessed, score_boxes, score_labels
 
 
@@ -49,76 +53,89 @@ def test(
     `corrupt` with the scores at each of a corruption's `levels`.
     """
     with working_together(devices, "mmx:test", dict(locals())):
-        if (levels is not None and not corrupt) or (corrupt and postprocess):
-            raise MmxError(
-                "--corrupt scores raw answers, without --postprocess." if corrupt else "--levels needs --corrupt."
-            )
+        if levels is not None and not corrupt:
+            raise MmxError("--levels needs --corrupt.")
+        if corrupt and postprocess:
+            raise MmxError("--corrupt scores raw answers, without --postprocess.")
         corrupting = Corrupting.of(corrupt, levels, seed) if corrupt else None
         loaded = load(model, config=config, device=device, postprocess=postprocess, cfg_options=cfg_options)
-        thresholds, request = (
-            loaded.thresholds(conf),
-            loaded.request(None, conf, postprocess, explain=explain) if postprocess or explain else None,
-        )
+        request = loaded.request(None, conf, postprocess or NO_POSTPROCESS, explain=explain)
         loaded.refuse_for_classifier(metric=metric)
-        rule = metric or loaded.rule
-        check_metric(rule)
-        rejector, rejection = loaded.rejector(), None
+        check_metric(rule := metric or loaded.rule)
         data = loaded.settings["data"]["path"] if data is None and "data.path" in (cfg_options or {}) else data
         held = choose_held_out(loaded, data, data_format, split, keep_leaks)
-        dataset, samples, remarks = held.dataset, held.samples, held.remarks
+        images = [sample.digest for sample in held.samples + held.unknown]
+        require_alike((loaded.card["id"], images), "another model or data")
 
-        require_alike(
-            (loaded.card["id"], [sample.digest for sample in samples + held.unknown]), "another model or data"
-        )
-        paths = [sample.path for sample in samples]
-        scores: Scores
         if loaded.task == "detection":
-            found = loaded.detections(paths)
-            if request and request.steps:
-                found, thresholds = (
-                    postprocessed(found, samples, loaded.classes, request.steps, request.thresholds),
-                    request.thresholds,
-                )
-            scores, folders = score_boxes(samples, found, loaded.classes, rule, thresholds)
-            remarks += box_notes(samples, scores, thresholds is not None)
+            result, answers = _test_detector(loaded, held, request, rule, loaded.thresholds(conf)), []
         else:
-            raw = list(loaded.answers(paths + [sample.path for sample in held.unknown]))
-            probabilities = np.array([answer.output for answer in raw[: len(samples)]])
-            if rejector:
-                known, unknown = np.split(np.array([answer.familiarity for answer in raw]), [len(samples)])
-                right = probabilities.argmax(axis=1) == [sample.label for sample in samples]
-                names = [dataset.classes[sample.label] for sample in held.unknown]
-                rejection = score_rejection(rejector, known, right, unknown, names)
-            scores, folders = score_labels(samples, probabilities.argmax(axis=1), loaded.classes)
-        result = Result(
-            held.split,
-            len(samples),
-            scores,
-            dataset.source,
-            dataset.simulated,
-            selecting_images=held.selecting,
-            remarks=remarks,
-            by_folder=folders,
-            seen_left_out=held.seen,
-            rejection=rejection,
-            sweep=corrupting.sweep(loaded, samples, rule, thresholds) if corrupting else None,
-            run=loaded.run.folder if loaded.run else None,
-            checkpoint=loaded.path.absolute(),
-        )
+            result, answers = _test_classifier(loaded, held, request.rejector)
+        if corrupting:
+            result.sweep = corrupting.sweep(loaded, held.samples, rule, loaded.thresholds(conf))
         if show or show_dir or explain or corrupt:
-            from mmx.report.classifier_page import write_classifier_report
-            from mmx.report.detector_page import write_detector_report
-            from mmx.report.writing import place_report
-
-            options = config, cfg_options or None, keep_leaks or None, metric, conf, postprocess
+            options = config, cfg_options or None, keep_leaks or None, metric, conf, postprocess, levels, seed or None
             variant = repr(options) if any(option is not None for option in options) else ""
-            variant += repr((levels, seed)) if levels is not None or seed else ""
-            place_report(result, loaded, dataset, Path(show_dir) if show_dir else None, variant)
-            if loaded.task == "detection":
-                on_main(lambda: write_detector_report(result, loaded, samples, bool(show_dir)))
-            else:
-                answers = surest_first(samples, probabilities, loaded.classes)
-                heat = heat_maps(loaded, answers, every=bool(show_dir)) if explain else {}
-                result.centre_shares = centre_shares(answers, heat, loaded.classes) if explain else []
-                on_main(lambda: write_classifier_report(result, loaded, answers, heat, bool(show_dir)))
+            _report(result, loaded, held, answers, Path(show_dir) if show_dir else None, explain, variant)
         return result
+
+
+def _test_detector(model: Model, held: HeldOut, request: Request, rule: str, thresholds: np.ndarray | None) -> Result:
+    found = model.detections([sample.path for sample in held.samples])
+    if request.steps:
+        thresholds = request.thresholds
+        found = postprocessed(found, held.samples, model.classes, request.steps, thresholds)
+    scores, folders = score_boxes(held.samples, found, model.classes, rule, thresholds)
+    return _result(model, held, scores, folders, box_notes(held.samples, scores, thresholds is not None))
+
+
+def _test_classifier(model: Model, held: HeldOut, rejector: Rejector | None) -> tuple[Result, list[Answer]]:
+    samples = held.samples
+    raw = list(model.answers([sample.path for sample in samples + held.unknown]))
+    probabilities = np.array([answer.output for answer in raw[: len(samples)]])
+    notes = ["No image is of an unknown class, so there is no ROC curve."] * bool(rejector and not held.unknown)
+    result = _result(model, held, *score_labels(samples, probabilities.argmax(axis=1), model.classes), notes)
+    if rejector:
+        known, unknown = np.split(np.array([answer.familiarity for answer in raw]), [len(samples)])
+        right = probabilities.argmax(axis=1) == [sample.label for sample in samples]
+        names = [held.dataset.classes[sample.label] for sample in held.unknown]
+        result.rejection = score_rejection(rejector, known, right, unknown, names)
+    return result, surest_first(samples, probabilities, model.classes)
+
+
+def _result(model: Model, held: HeldOut, scores: Scores, folders: list[FolderScore], notes: list[str]) -> Result:
+    return Result(
+        held.split,
+        len(held.samples),
+        scores,
+        held.dataset.source,
+        held.dataset.simulated,
+        selecting_images=held.selecting,
+        remarks=held.remarks + notes,
+        by_folder=folders,
+        seen_left_out=held.seen,
+        run=model.run.folder if model.run else None,
+        checkpoint=model.path.absolute(),
+    )
+
+
+def _report(
+    result: Result,
+    model: Model,
+    held: HeldOut,
+    answers: list[Answer],
+    show_dir: Path | None,
+    explain: bool,
+    variant: str,
+) -> None:
+    from mmx.report.classifier_page import write_classifier_report
+    from mmx.report.detector_page import write_detector_report
+    from mmx.report.writing import place_report
+
+    heat = heat_maps(model, answers, every=bool(show_dir)) if explain else {}
+    result.centre_shares = centre_shares(answers, heat, model.classes) if explain else []
+    place_report(result, model, held.dataset, show_dir, variant)
+    if model.task == "detection":
+        on_main(lambda: write_detector_report(result, model, held.samples, bool(show_dir)))
+    else:
+        on_main(lambda: write_classifier_report(result, model, answers, heat, bool(show_dir)))

@@ -10,9 +10,11 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -162,6 +164,12 @@ def _helpers(devices: int, function: str, arguments: Mapping[str, Any], scratch:
                 assert helper.stdin is not None
                 pickle.dump((rank, devices, function, dict(arguments), scratch), helper.stdin)
                 helper.stdin.flush()
+            import_module("torch")
+            # Joining would wait half an hour for one that has died.
+            while len(list(scratch.glob("ready-*"))) < len(helpers):
+                if codes := [code for helper in helpers if (code := helper.poll()) is not None]:
+                    raise MmxError(f"A process for --devices ended at its start, with exit code {codes[0]}.")
+                time.sleep(0.05)
             yield
     finally:
         usable_cores.cache_clear()
@@ -175,6 +183,8 @@ def serve() -> None:
     rank, size, function, arguments, scratch = pickle.load(sys.stdin.buffer)
     # The pipe closes when the first process ends, however it does.
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+    import_module("torch")
+    (scratch / f"ready-{rank}").touch()
     _join(rank, size, rank, (scratch / "store").as_uri())
     try:
         with suppress(KeyboardInterrupt):

@@ -58,6 +58,14 @@ class Rejector:
             return -np.inf
         return self.levels[max(int((1 - self.keep) * (len(self.levels) + 1) + 1e-9) - 1, 0)]
 
+    @property
+    def shortfall(self) -> str | None:
+        """What to say if there are too few levels for `keep`."""
+        images = len(self.levels)
+        if self.keep == 1 or self.keep <= images / (images + 1) + 1e-9:
+            return None
+        return f"With {images:,} validation images, the threshold keeps about {images / (images + 1):.1%} of known ones, not {self.keep:.1%}."
+
     def value(self, familiarity: np.ndarray) -> np.ndarray:
         """From (..., scores) to this one."""
         return familiarity[..., list(SCORES).index(self.score)]

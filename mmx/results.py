@@ -66,6 +66,8 @@ class Result:
     checkpoint: Path | None = None
     report: Path | None = None
     drawn: Path | None = None
+    # Ctrl-C came too late to stop this training, but must stop any that would follow.
+    asked_to_stop: bool = False
 
     @property
     def metrics(self) -> Mapping[str, float | None]:

@@ -16,25 +16,30 @@ from mmx.data.inspection import data_fingerprint
 from mmx.errors import MmxError
 from mmx.files import PathLike, shown
 from mmx.messages import some
+from mmx.parallel import group, under_torchrun
 from mmx.planning import Plan
+from mmx.plugins.provenance import require_plugins
 from mmx.runs import Run, list_runs
 
 _ANEW = "To start a new run from its weights, give --weights in place of --resume."
 
 
-def describe_request(config: PathLike, plan: Plan, options: Mapping[str, Any]) -> dict[str, Any]:
+def describe_request(config: PathLike, plan: Plan, options: Mapping[str, Any], device: str | None) -> dict[str, Any]:
     """For the manifest. A shipped config is noted by its name, which holds on any machine."""
     names = {own.path.resolve(): f"mmx::{own.name}" for own in named_configs()}
     reference = str(config) if "::" in str(config) else names.get(plan.config.resolve(), str(plan.config.absolute()))
     weights = {"weights": plan.settings.get("load_from") or "none"} if "weights" in options else {}
     stored = to_stored({**options, **weights, "data": plan.settings["data"]["path"]})
-    return {"config": reference, "options": stored, "recipe": plan.recipe}
+    place = ["--device", str(device)] * bool(device) + ["--devices", str(group.size)] * (
+        group.size > 1 and not under_torchrun()
+    )
+    return {"config": reference, "options": stored, "recipe": plan.recipe, "place": place}
 
 
 def resume_command(run: Run, manifest: Mapping[str, Any]) -> str:
     request = manifest["request"]
     config = request["config"].removeprefix("mmx::") if "::" in request["config"] else shown(request["config"])
-    words = ["mmx", "train", config, "--work-dir", shown(run.folder), "--resume"]
+    words = ["mmx", "train", config, "--work-dir", shown(run.folder), "--resume", *request["place"]]
     words += [word for own in manifest["plugins"].values() if "sha256" in own for word in ("--plugin", own["origin"])]
     if pairs := [f"{key}={value!r}" for key, value in _overrides(manifest).items() if not _is_numbers(value)]:
         words += ["--cfg-options", *pairs]
@@ -58,6 +63,8 @@ def find_stopped(config: PathLike | None, work_dir: PathLike | None) -> Path:
         and Run(Path(config).expanduser()).manifest_file.exists()
     ):
         return Path(config).expanduser().absolute()
+    if config is not None and Path(config).suffix == ".pth":
+        raise MmxError(f"--resume takes a config or a run's folder, such as {Path(config).parent}, not a checkpoint.")
     if work_dir:
         return Path(work_dir).expanduser().absolute()
     name = None if config is None else find_config(config).name
@@ -93,14 +100,16 @@ class Stopped:
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The run's own, where the command gives none."""
         stored = from_stored(self.manifest["request"]["options"], drop=())
-        numbers = {key: value for key, value in _overrides(self.manifest).items() if _is_numbers(value)}
-        order = {**dict.fromkeys(_overrides(self.manifest)), **numbers, **given.get("cfg_options", {})}
-        overrides = {
-            key: value for key, value in order.items() if key in numbers or key in given.get("cfg_options", {})
-        }
+        earlier, overrides = _overrides(self.manifest), given.get("cfg_options", {})
+        if any(key not in overrides and not _is_numbers(value) for key, value in earlier.items()):
+            raise MmxError(
+                f"Text could name code, so repeat those --cfg-options:\n{resume_command(self.run, self.manifest)}"
+            )
+        used = {name for plugin in self.manifest["plugins"].values() for name in plugin["names"]}
+        require_plugins(self.manifest, used, shown(self.run.folder))
         if {"epochs", "time"} & given.keys():
             stored = {key: value for key, value in stored.items() if key not in ("epochs", "time")}
-        return {**stored, **given, "cfg_options": overrides}
+        return {**stored, **given, "cfg_options": {**earlier, **overrides}}
 
     def refuse_changes(self, plan: Plan, dataset: Dataset, amp: bool) -> None:
         folder, trained = shown(self.run.folder), self.manifest["classes"]
@@ -121,8 +130,8 @@ class Stopped:
             {**plan.recipe, "--amp": amp},
         )
         if differing := [key for key in {**before, **now} if before.get(key) != now.get(key)]:
-            changes = [f"{key} is {now.get(key)!r} and was {before.get(key)!r}" for key in differing]
-            raise MmxError(
-                f"{folder} can't go on with other settings: {some(changes, 3)}.\n"
-                f"It was: {resume_command(self.run, self.manifest)}"
-            )
+            changes = [
+                f"{key} is {now.get(key)!r} and was {before.get(key)!r}".replace(" None", " not set")
+                for key in differing
+            ]
+            raise MmxError(f"{folder} can't go on with other settings: {some(changes, 3)}.\n{_ANEW}")

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 WORK_DIRS = Path("work_dirs")
 _LOCK = ".lock"
 _FILES = (
-    *("manifest.json", "config.json", "split.json", "fingerprints.npz"),
+    *("manifest.json", "config.json", "split.json", "fingerprints.npz", "labels.npy"),
     *("metrics.json", "best.pth", "last.pth", "mmengine.log"),
 )
 
@@ -53,6 +53,10 @@ class Run:
     @property
     def fingerprints_file(self) -> Path:
         return self.folder / "fingerprints.npz"
+
+    @property
+    def labels_file(self) -> Path:
+        return self.folder / "labels.npy"
 
     def checkpoint(self, name: str) -> Path:
         return self.folder / f"{name}.pth"
@@ -142,7 +146,9 @@ def claim_folder(name: str, folder: Path | None) -> Run:
     if folder is None:
         return Run(make_new_folder(WORK_DIRS / name).absolute())
     folder.mkdir(parents=True, exist_ok=True)
-    _remember(folder)
+    # A search's trials are not what "the latest run" means.
+    if not (folder.parent / "study.json").exists():
+        _remember(folder)
     return Run(folder.absolute())
 
 

@@ -73,6 +73,8 @@ def train_seeds(
         log.info(f"Seed {seed}, run {place} of {len(numbers)}")
         try:
             results[seed] = train(config, seed=seed, work_dir=folder / f"seed-{seed}", **options)
+            if results[seed].asked_to_stop and place < len(numbers):
+                raise KeyboardInterrupt
         except BaseException:
             with suppress(OSError):
                 folder.rmdir()

@@ -7,11 +7,12 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from mmx.config.pretrained import NO_WEIGHTS, choose_weights
+from mmx.config.sections import optional_section
 from mmx.config.stored import to_stored
 from mmx.data import Dataset
 from mmx.data.inspection import data_fingerprint
 from mmx.data.preparing import Preparation
-from mmx.data.remembering import save_fingerprints
+from mmx.data.remembering import save_fingerprints, save_labels
 from mmx.errors import DiskFullError, DownloadError, MmxError
 from mmx.files import PathLike, shown
 from mmx.machine import usable_cores
@@ -19,6 +20,7 @@ from mmx.messages import count, log
 from mmx.parallel import group, is_main, on_main, require_alike, working_together
 from mmx.planning import Plan
 from mmx.plugins.manager import installed
+from mmx.rejection import Rejector, RejectSettings
 from mmx.results import Result
 from mmx.resuming import Stopped, describe_request, find_stopped, resume_command
 from mmx.run_card import describe_run
@@ -110,7 +112,7 @@ class _Job:
         dataset = self.dataset = plan.open_data(options.get("data"), options.get("data_format"))
         dataset.refuse_writing(folder or WORK_DIRS, "Run from another folder, or give a --work-dir outside it.")
         self.prepared: Preparation = plan.fit_to(dataset)
-        self.amp, self.request = bool(options.get("amp")), describe_request(config, plan, options)
+        self.amp, self.request = bool(options.get("amp")), describe_request(config, plan, options, device)
         if group.size > 1:
             require_alike((dataset.classes, data_fingerprint(dataset, ("train", "val"))), "other data")
             require_alike((plan.recipe, self.amp), "other settings")
@@ -156,6 +158,10 @@ class _Job:
                 _note_the_stop(run, error)
             raise
         on_main(lambda: run.update(status="pruned" if watch and why_stopped.startswith("Pruned") else "finished"))
+        if reject := optional_section(self.plan.settings, "reject", RejectSettings):
+            if shortfall := Rejector(reject.score, reject.keep, range(len(dataset.splits["val"]))).shortfall:
+                log.warning(shortfall)
+            log.info(f"Set the threshold for unknown images on {count(len(dataset.splits['val']), 'validation image')}")
         return Result(
             "val",
             len(dataset.splits["val"]),
@@ -166,6 +172,7 @@ class _Job:
             remarks=card["data"]["remarks"] + self.prepared.notes + [why_stopped] * bool(why_stopped),
             run=run.folder,
             checkpoint=run.checkpoint("best"),
+            asked_to_stop=self.trainer.signalled,
         )
 
     def _start(self, where: str) -> tuple[Run, dict[str, Any]]:
@@ -186,6 +193,7 @@ class _Job:
         run.save("split", {name: [sample.name for sample in samples] for name, samples in parts.items()})
         digests = {name: [sample.digest for sample in dataset.splits[name]] for name in ("train", "val")}
         save_fingerprints(run, {digest: dataset.fingerprints[digest] for part in digests.values() for digest in part})
+        save_labels(run, dataset)
         return run, {**card, "settings": stored, "digests": digests}
 
 

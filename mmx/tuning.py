@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import pprint
 import re
 import warnings
@@ -21,6 +22,9 @@ from mmx.files import PathLike, read_json, shown, write_json, write_text
 from mmx.messages import count, log, silenced
 from mmx.parallel import under_torchrun
 from mmx.planning import Plan
+from mmx.plugins.discovery import HOST
+from mmx.plugins.provenance import names_in, record_plugins
+from mmx.results import Result
 from mmx.runs import FORMAT_VERSION, WORK_DIRS, check_format, rank
 from mmx.search.records import TrialResult, Tuned
 from mmx.search.space import Space, own_values, read_space
@@ -59,9 +63,13 @@ def tune(
     plan.fit_to(dataset)
     _try_each_end(config, options, space)
 
+    from mmx.engine.device import choose_device
+
+    choose_device(device)
     identity = _identity(plan, dataset, options)
     name = study or f"{plan.config.stem}-{identity[:6]}"
-    folder = Path(work_dir or WORK_DIRS / f"tune-{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}").expanduser().absolute()
+    usual = f"tune-{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}" + "-shared" * bool(storage)
+    folder = Path(work_dir or WORK_DIRS / usual).expanduser().absolute()
     dataset.refuse_writing(folder, "Run from another folder, or give a --work-dir outside it.")
     place = Storage(storage, folder / "study.db")
     if not (folder / "study.json").exists() and (
@@ -71,8 +79,8 @@ def tune(
             f"{shown(folder)} already holds {taken[0]}, which mmx never overwrites. Name another --work-dir."
         )
 
-    def train_trial(overrides: Mapping[str, Any], into: Path, watch: Any) -> None:
-        train(config, work_dir=into, resume=True, watch=watch, device=device, **_with(options, overrides))
+    def train_trial(overrides: Mapping[str, Any], into: Path, watch: Any) -> Result:
+        return train(config, work_dir=into, resume=True, watch=watch, device=device, **_with(options, overrides))
 
     optuna.logging.set_verbosity(optuna.logging.CRITICAL)
     with place.hiding_secrets(), warnings.catch_warnings():
@@ -119,12 +127,17 @@ def _try_each_end(config: PathLike, options: Mapping[str, Any], space: Space) ->
 
 
 def _identity(plan: Plan, dataset: Dataset, options: Mapping[str, Any]) -> str:
-    weights = Path(str(plan.settings.get("load_from", "pretrained"))).name
+    weights = str(plan.settings.get("load_from", "pretrained"))
+    # By content, since every run's file is best.pth, and hosts have it in other places.
+    weights = hashlib.sha256(Path(weights).read_bytes()).hexdigest() if os.path.isfile(weights) else weights
+    used = record_plugins(names_in([plan.settings, plan.space]))
+    plugins = {name: own["version"] for name, own in used.items() if own["package"] != HOST}
     facts = (
         plan.recipe,
         to_stored(plan.space),
         data_fingerprint(dataset, ("train", "val")),
         weights,
+        plugins,
         bool(options.get("amp")),
     )
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
@@ -140,6 +153,8 @@ def _claim(study: optuna.Study, folder: Path, facts: dict[str, Any]) -> None:
         raise MmxError(f"The study '{study.study_name}' has other settings, space or data. Name another --study.")
     if marker.exists() and any(read_json(marker)[key] != facts[key] for key in ("study", "identity")):
         raise MmxError(f"{shown(folder)} holds a study with other settings, space or data. Name another --work-dir.")
+    if any(folder.glob("trial-*")) and (read_json(marker)["storage"] != facts["storage"] or not study.trials):
+        raise MmxError(f"{shown(folder)} holds the trials of another database's study. Name another --work-dir.")
     study.set_user_attr("mmx", {"format_version": FORMAT_VERSION, "identity": facts["identity"]})
     write_json(marker, {"format_version": FORMAT_VERSION, **facts})
 
@@ -163,7 +178,10 @@ def _result(study: optuna.Study, place: Storage, folder: Path, dataset: Dataset)
 
     trials = sorted(map(record, filter(has_counted, study.trials)), key=lambda trial: trial.number)
     if not (finished := [trial for trial in trials if trial.state == "finished"]):
-        raise MmxError(f"None of the {count(len(trials), 'trial')} finished. The last failed with: {trials[-1].error}")
+        raise MmxError(
+            f"None of the {count(len(trials), 'trial')} finished. The last failed with: {trials[-1].error}\n"
+            "A higher --trials tries more, and another --study starts afresh."
+        )
     importance = {}
     if len(finished) >= _LEAST_FOR_IMPORTANCE and len({trial.score for trial in finished}) > 1:
         with warnings.catch_warnings():

@@ -10,6 +10,9 @@ from mmx.plugins.manager import FILES, installed, when_changed
 from shapes import TINY_DETECTOR, write_shapes
 from support import TINY_CONFIG, write, write_classes
 
+# The tests' networks are too small to gain from threads, and two processes run the tests.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 # Tests run in folders of their own.

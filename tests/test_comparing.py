@@ -51,14 +51,15 @@ def test_seeds_are_a_mean_and_a_spread(config, data, seeds):
     assert "Name one, such as" in mistake("test", seeds.folder)
 
 
-@pytest.mark.parametrize("way", ["config", "on disk", "into the other"])
+@pytest.mark.parametrize("way", ["config", "on disk", "into the other", "in place"])
 def test_merged_classes_merge_the_other_runs_answers(way, config, data, first, tmp_path):
     if way == "config":
         merged = mmx.train(config, data=data, epochs=3, cfg_options={"data.merge": {"level": list(NAMES[:2])}})
     else:
         copy = shutil.copytree(data, tmp_path / "v2")
+        first = mmx.train(config, data=copy, epochs=3).run if way == "in place" else first
         for path in list(copy.glob("*/across*/*.png")):
-            home = path.parents[1] / ("level" if way == "on disk" else "across")
+            home = path.parents[1] / ("across" if way == "into the other" else "level")
             home.mkdir(exist_ok=True)
             path.rename(home / f"{path.parent.name}-{path.name}")
         for folder in copy.glob("*/*"):
@@ -86,14 +87,25 @@ def test_dropped_renamed_and_relabelled(config, data, first, tmp_path):
     other = mmx.train(config, data=copy, epochs=1, cfg_options={"data.drop": ["=1+1"], "data.rename": {"down": "up"}})
     compared = mmx.compare(first, other.run)
     assert dict(zip(compared.classes, compared.sizes, strict=True)) == {
-        "=1+1": 0,
         "across": 11,
         "across too": 10,
         "up": 9,
     }
     assert any("label 1 image differently" in note for note in compared.notes)
+    model, paths = mmx.load(first), sorted(copy.glob("test/[ad]*/*"))
+    answers = np.array(model.classes[1:])[model.probabilities(paths)[:, 1:].argmax(axis=1)]
+    assert compared.variants[0].metrics["accuracy"].mean == np.mean(answers == [path.parent.name for path in paths])
     printed = cli("compare", first, other.run).stdout
     assert "test split, 30 images" in printed and "data.rename.down" in printed
+
+
+def test_a_moved_image_makes_no_merge_and_an_export_differs_only_as_such(config, data, first, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "v2")
+    for split in ("train", "test"):
+        (copy / split / "down/0.png").rename(copy / split / "across/moved.png")
+        shutil.rmtree(copy / split / "down")
+    assert mmx.compare(first, mmx.train(config, data=copy, epochs=1).run).classes == ["=1+1", "across", "across too"]
+    assert mmx.compare(first, mmx.export(first).path).differences == {"export": ["-", "onnx"]}
 
 
 def test_runs_that_share_no_image_get_no_change(config, first, tmp_path):

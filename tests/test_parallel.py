@@ -39,7 +39,7 @@ def on_two_nodes(tmp_path, *arguments, second=()):
 
 @pytest.mark.parametrize("task", ["classifier", "detector"])
 def test_two_nodes_train_and_test_as_one(task, config, stripes, detector, shapes, trained_detector, tmp_path):
-    arguments = (config, "--data", stripes, "--epochs", 4, "--cfg-options", "val_evaluator.type=Accuracy")
+    arguments = (config, "--data", stripes, "--epochs", 4, "--cfg-options", "val_evaluator=dict(type=Accuracy)")
     if task == "detector":
         arguments = (detector, "--data", shapes, "--epochs", 3, "--weights", trained_detector.run, "--cfg-options")
         arguments += ("optim_wrapper.optimizer.lr=0.001",)
@@ -76,7 +76,9 @@ def test_two_processes_take_the_steps_of_one_and_resume(config, tmp_path):
     torch.testing.assert_close(*weights, atol=1e-6, rtol=1e-4)
     assert Run(together.run).manifest["device"].startswith("2 processes")
 
-    run = stop_at(2, config, devices=2, **given)
+    run = stop_at(0, config, devices=2, **given)
+    stop_at(2, config, resume=True, devices=2, **given)
+    stop_at(10, config, resume=True, **given)
     mmx.train(config, resume=True, devices=2, **given)
     torch.testing.assert_close(torch.load(run.checkpoint("last"))["state_dict"], weights[1], atol=1e-6, rtol=1e-4)
     assert "doesn't exist" in mistake("train", config, "--data", "nowhere", "--devices", 2)

@@ -65,7 +65,7 @@ def test_the_message_says_how_to_go_on(config, stripes):
         stopped = cli("train", config, "--data", stripes, "--epochs", 3, *options)
     assert stopped.exit_code == 1 and "Saved at 53%" in stopped.stderr
     assert "name it yourself" in mistake("train", "work_dirs/tiny", "--resume")
-    assert "type is 'AdamW' and was 'Adam'" in mistake("train", config, "--resume")
+    assert "repeat those --cfg-options" in mistake("train", config, "--resume")
     resumed = cli_json(*shlex.split(re.search("To go on: mmx (.*)", stopped.stderr)[1]))
     assert len(Run(Path(resumed["run"])).history) == 3
 
@@ -181,7 +181,10 @@ def test_no_command_runs_code_from_a_run(where, config, stripes, trained):
         ("test", config, run.folder),
     ]
     codes = [cli(*command).exit_code for command in commands]
-    assert codes == ([2] * 7 if where == "pickle" else [2] * 5 + [0] * 2) and not Path("ran").exists()
+    del request["options"]["cfg_options"]
+    run.update(request=request)
+    codes.insert(0, cli("train", config, "--resume").exit_code)
+    assert codes == ([2] * 8 if where == "pickle" else [2] * 6 + [0] * 2) and not Path("ran").exists()
     # The file is armed.
     torch.save(Bomb(), "armed.pth")
     torch.load("armed.pth", weights_only=False)

@@ -64,6 +64,15 @@ def test_poor_trials_are_pruned_and_failed_ones_end_nothing(stripes, tmp_path):
     assert json.loads((tuned.trials[5].run / "manifest.json").read_text())["progress"] < 1
 
 
+def test_other_weights_make_another_study_and_a_late_signal_stops_it(config, stripes, trained):
+    options = {"data": stripes, "epochs": 1, "trials": 2}
+    with signal_at(4), pytest.raises(KeyboardInterrupt):
+        mmx.tune(config, weights=trained.run, **options)
+    (first,) = Path("work_dirs").glob("*/trial-*")
+    assert mmx.tune(config, weights=first, **{**options, "trials": 1}).config.parent.name != first.parent.name
+    assert mmx.list_runs() == []
+
+
 def test_an_interrupted_trial_is_resumed(config, stripes):
     with signal_at(7):
         assert cli("tune", config, "--data", stripes, "--trials", 1, "--cfg-options", f"{RATE}=0.005").exit_code == 1

@@ -6,6 +6,7 @@ import click
 
 import mmx
 from mmx.files import shown
+from mmx.plugins.manager import installed
 from mmx_cli import options
 from mmx_cli.printing import open_in_viewer, print_closing, print_json, print_table
 
@@ -55,6 +56,9 @@ def tune(config: str, show: bool, as_json: bool, **arguments: Any) -> None:
         print_table(["trial", "", result.score, *names.values()], rows, right=range(2, 3 + len(names)))
         click.echo()
         print_closing(result.notes, {"Report": result.report})
-        click.echo(f"Best config: mmx train {shlex.quote(shown(result.config))}")
+        files = [word for own in installed() if own.sha256 for word in ("--plugin", shown(own.origin))]
+        click.echo(
+            f"Best config: {shlex.join(['mmx', 'train', shown(result.config), *['--amp'] * arguments['amp'], *files])}"
+        )
     if show:
         open_in_viewer(result.report)

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from mmx.config.sections import DataSettings, section
+from mmx.config.stored import from_stored
 from mmx.config.zoo import flattened
 from mmx.data import Sample
+from mmx.data.remembering import load_labels, object_keys
 from mmx.errors import MmxError
-from mmx.files import PathLike, shown
+from mmx.files import PathLike, read_json, shown
 from mmx.held_out import choose_held_out
 from mmx.messages import log, some
 from mmx.model import Model
@@ -28,7 +30,10 @@ _WARM_UPS, _TIMINGS, _TIMING_SECONDS = 2, 30, 2.0
 
 @dataclass(frozen=True)
 class Entry:
-    """`samples` and `outputs` are by the image's digest. An output is a label, or a table of boxes."""
+    """`samples` and `outputs` are by the image's digest. An output is class probabilities, or a table of boxes.
+
+    The samples' labels are among `data_classes`. `labelled` has the class that each object had for the run.
+    """
 
     path: Path
     task: str
@@ -47,6 +52,9 @@ class Entry:
     remarks: list[str]
     samples: dict[str, Sample]
     outputs: dict[str, Any]
+    data_classes: list[str]
+    labelled: dict[int, str]
+    id: str
 
 
 def expand(runs: Sequence[PathLike]) -> list[Path]:
@@ -72,11 +80,15 @@ def measure(
     if task not in (None, model.task):
         raise MmxError(f"{shown(path)} is for {model.task}, and the first run for {task}. Compare runs of one task.")
     log.info(f"Scoring {shown(path)}")
-    held = choose_held_out(model, data, data_format, split)
+    held = choose_held_out(model, data, data_format, split, own_classes=True)
     held.dataset.refuse_writing(out, "Give an --out outside it.")
     samples = {sample.digest: sample for sample in held.samples}
     answers = model.answers([sample.path for sample in samples.values()])
-    outputs = [answer.output if model.task == "detection" else int(answer.output.argmax()) for answer in answers]
+    outputs = [answer.output for answer in answers]
+    names = held.dataset.classes
+    now = {
+        key: name for sample in held.samples for key, name in objects_in(sample, names).items() if name in model.classes
+    }
     return Entry(
         path,
         model.task,
@@ -95,7 +107,15 @@ def measure(
         held.remarks,
         samples,
         dict(zip(samples, outputs, strict=True)),
+        names,
+        load_labels(model.run, model.classes) or now,
+        model.card["id"],
     )
+
+
+def objects_in(sample: Sample, classes: Sequence[str]) -> dict[int, str]:
+    """The class of each box, or else of the whole image."""
+    return {key: classes[label] for key, label in zip(object_keys(sample), sample.labels, strict=True) if label >= 0}
 
 
 def _latency(model: Model, sample: Sample) -> float:
@@ -111,7 +131,12 @@ def _latency(model: Model, sample: Sample) -> float:
 
 def _facts(model: Model) -> dict[str, Any]:
     """All that can make one run differ from another, but the seed."""
-    card, settings = model.card, flattened(model.settings)
+    # An export carries only what it needs to predict.
+    trained = from_stored(read_json(model.run.folder / "config.json")) if model.run and "export" in model.card else {}
+    card, settings = (
+        model.card,
+        flattened({**trained, **{key: own for key, own in model.settings.items() if own is not None}}),
+    )
     facts = {key: value for key, value in settings.items() if key != "randomness.seed" and "num_classes" not in key}
     facts["classes"] = sorted(card["classes"])
     facts |= {f"{split} images": number for split, number in card["data"].get("images", {}).items()}
@@ -121,7 +146,7 @@ def _facts(model: Model) -> dict[str, Any]:
     manifest = model.run.manifest if model.run else {}
     facts["amp"] = manifest.get("amp") or None
     facts["status"] = manifest["status"] if manifest.get("status", "finished") != "finished" else None
-    facts["checkpoint"] = None if model.path.name == "best.pth" else model.path.name
+    facts["checkpoint"] = None if model.path.name == "best.pth" or "export" in card else model.path.name
     if export := card.get("export"):
         facts["export"] = export["format"] + " INT8" * export["int8"]
     return facts

@@ -8,24 +8,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from mmx.comparison.entries import Entry
+from mmx.errors import MmxError
 from mmx.geometry import linked_groups
+from mmx.messages import some
+
+_LEAST_MOVED = 0.3
 
 
 @dataclass(frozen=True)
 class LinedUp:
-    """`members` gives the runs' own names for each of `classes`. Only some runs know those in `partial`."""
+    """`members` gives the runs' own names for each of `classes`. Only some runs know the names in `partial`."""
 
     classes: list[str]
     members: list[list[str]]
     partial: list[str]
 
-    def labels_of(self, entry: Entry) -> np.ndarray:
-        """From the run's labels to the shared ones."""
+    def labels_of(self, classes: Sequence[str]) -> np.ndarray:
+        """Their places among the shared classes. One that not every run knows gets -1."""
         index = {name: label for label, names in enumerate(self.members) for name in names}
-        return np.array([index[name] for name in entry.classes])
+        return np.array([index.get(name, -1) for name in classes])
 
 
-def line_up(entries: Sequence[Entry], digests: Sequence[str]) -> LinedUp:
+def line_up(entries: Sequence[Entry]) -> LinedUp:
     """Equal names are one class. One that a run lacks joins the class that this run has for its images or boxes."""
     names = list(dict.fromkeys(name for entry in entries for name in entry.classes))
     index = {name: position for position, name in enumerate(names)}
@@ -33,43 +37,39 @@ def line_up(entries: Sequence[Entry], digests: Sequence[str]) -> LinedUp:
         (index[name], index[other])
         for ours, theirs in itertools.permutations(entries, 2)
         if not set(ours.classes) <= set(theirs.classes)
-        for name, other in _counterparts(ours, theirs, digests)
+        for name, other in _counterparts(ours, theirs)
     ]
-    members = [
-        [names[position] for position in group] for group in sorted(map(sorted, linked_groups(len(names), links)))
-    ]
-    classes, partial = [], []
-    for group in members:
+    lined = LinedUp([], [], [])
+    for positions in sorted(map(sorted, linked_groups(len(names), links))):
+        group = [names[position] for position in positions]
         own = [[name for name in group if name in entry.classes] for entry in entries]
+        if not all(own):
+            lined.partial.extend(group)
+            continue
         # The name from the run that merged the most, unless that name hides the merge.
-        fewest = min(filter(None, reversed(own)), key=len)
+        fewest = min(reversed(own), key=len)
         hides = len(fewest) > 1 or (len(group) > 1 and all(fewest[0] in each for each in own))
         named = max(own, key=len) if hides else fewest
-        classes.append(" + ".join(named))
-        partial += classes[-1:] * (not all(own))
-    return LinedUp(classes, members, partial)
+        lined.classes.append(" + ".join(named))
+        lined.members.append(group)
+    if not lined.classes:
+        raise MmxError(f"The runs have no class in common, by name or by their images: {some(names)}.")
+    return lined
 
 
-def _counterparts(ours: Entry, theirs: Entry, digests: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _counterparts(ours: Entry, theirs: Entry) -> Iterator[tuple[str, str]]:
     lacking = set(ours.classes) - set(theirs.classes)
     for in_files in {**ours.class_changes, **theirs.class_changes}:
         name, other = (entry.class_changes.get(in_files, in_files) for entry in (ours, theirs))
         if name and other and name in lacking and other in theirs.classes:
             yield name, other
-    # Data that was merged or renamed on disk tells only through the labels that both runs have for one object.
-    votes: dict[str, Counter[str]] = defaultdict(Counter)
-    for digest in digests:
-        their_names = objects_in(theirs, digest)
-        for place, name in objects_in(ours, digest).items():
-            if name in lacking and place in their_names:
-                votes[name][their_names[place]] += 1
+    # Data that was merged or renamed on disk tells only through the labels that both runs had for one object.
+    votes: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for key, name in ours.labelled.items():
+        if name in lacking:
+            votes[name][theirs.labelled.get(key)] += 1
     for name, counts in votes.items():
-        yield name, counts.most_common(1)[0][0]
-
-
-def objects_in(entry: Entry, digest: str) -> dict[tuple[int, ...], str]:
-    """The class of each box by its corners, or else of the whole image."""
-    sample = entry.samples[digest]
-    if entry.task == "classification":
-        return {(): entry.classes[sample.label]}
-    return {tuple(map(round, box[1:5])): entry.classes[box.label] for box in sample.boxes}
+        other, number = next((pair for pair in counts.most_common() if pair[0]), (None, 0))
+        # A few images that were moved before their class was dropped make no merge.
+        if other and number >= _LEAST_MOVED * counts.total():
+            yield name, other

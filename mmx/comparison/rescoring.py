@@ -29,26 +29,30 @@ class Rescored(NamedTuple):
 
 
 def relabelled(entry: Entry, digests: Sequence[str], lined: LinedUp) -> list[Sample]:
-    """The run's true labels in the shared classes. Boxes of a class that some run lacks are dropped."""
-    new, samples = lined.labels_of(entry).tolist(), [entry.samples[digest] for digest in digests]
+    """The run's true labels in the shared classes. Images and boxes of a class that some run lacks are dropped."""
+    new, samples = lined.labels_of(entry.data_classes).tolist(), [entry.samples[digest] for digest in digests]
     if entry.task == "classification":
-        return [replace(sample, label=new[sample.label]) for sample in samples]
-    kept = [lined.classes[label] not in lined.partial for label in new]
-    boxes = ([box._replace(label=new[box.label]) for box in sample.boxes if kept[box.label]] for sample in samples)
+        return [replace(sample, label=new[sample.label]) for sample in samples if new[sample.label] >= 0]
+    boxes = ([box._replace(label=new[box.label]) for box in sample.boxes if new[box.label] >= 0] for sample in samples)
     return [replace(sample, boxes=list(dict.fromkeys(own))) for sample, own in zip(samples, boxes, strict=True)]
 
 
 def rescore(entry: Entry, samples: Sequence[Sample], lined: LinedUp, rule: str, with_noise: bool) -> Rescored:
-    new, outputs = lined.labels_of(entry), [entry.outputs[sample.digest] for sample in samples]
+    new, outputs = lined.labels_of(entry.classes), [entry.outputs[sample.digest] for sample in samples]
     if entry.task == "classification":
-        truth, answers = np.array([sample.label for sample in samples]), new[outputs]
+        # A run that knows a class more has a harder task, so it too must choose among the shared ones.
+        truth, answers = (
+            np.array([sample.label for sample in samples]),
+            new[np.argmax(np.where(new < 0, -1, outputs), 1)],
+        )
 
         def score(chosen: np.ndarray) -> Scores:
             return score_classification(truth[chosen], answers[chosen], lined.classes)
     else:
         truths, found = Truths.of(samples), Detections.of([_merged(table, new) for table in outputs])
         thresholds = np.ones(len(lined.classes))
-        np.minimum.at(thresholds, new, USUAL_THRESHOLD if entry.thresholds is None else entry.thresholds)
+        own = np.full(len(new), USUAL_THRESHOLD) if entry.thresholds is None else entry.thresholds
+        np.minimum.at(thresholds, new[new >= 0], own[new >= 0])
 
         def score(chosen: np.ndarray) -> Scores:
             part = truths[chosen[truths.image]], found[chosen[found.image]]
@@ -65,6 +69,7 @@ def rescore(entry: Entry, samples: Sequence[Sample], lined: LinedUp, rule: str, 
 
 def _merged(table: np.ndarray, new: np.ndarray) -> np.ndarray:
     """An object that was found under two classes that are now one keeps its surer box."""
+    table = table[new[table[:, 5].astype(int)] >= 0]
     table = table[np.argsort(-table[:, 4], kind="stable")]
     old = table[:, 5].astype(int)
     kept = np.ones(len(table), bool)

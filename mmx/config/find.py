@@ -6,10 +6,11 @@ from pathlib import Path
 
 from mmx.errors import MmxError, did_you_mean
 from mmx.files import PathLike
+from mmx.messages import warn_once
 from mmx.openmmlab import SCOPES
 from mmx.openmmlab.python import package_folder
 from mmx.plugins import ConfigFolder
-from mmx.plugins.manager import owner_of, skipped_plugins, usable, warn_once
+from mmx.plugins.manager import owner_of, skipped_plugins, usable
 
 
 @dataclass(frozen=True)

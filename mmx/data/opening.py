@@ -14,9 +14,9 @@ from mmx.data.source import Source
 from mmx.errors import MmxError, did_you_mean
 from mmx.files import PathLike, cache_dir, replacing, shown
 from mmx.machine import collection_paused
-from mmx.messages import count, log
+from mmx.messages import count, log, warn_once
 from mmx.plugins import DataFormat, DemoSet
-from mmx.plugins.manager import blame, lookup, resolve, skipped_plugins, usable, warn_once
+from mmx.plugins.manager import blame, lookup, resolve, skipped_plugins, usable
 
 DEMO_PREFIX = "demo:"
 

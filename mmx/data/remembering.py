@@ -1,10 +1,12 @@
-"""A run keeps the fingerprints of its images, to know their copies later. Checkpoints keep only the digests."""
+"""A run keeps its images' fingerprints and labels, to know copies and changes later. Checkpoints keep only the digests."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from zipfile import BadZipFile
 
 import numpy as np
 
+from mmx.data.records import Dataset, Sample
 from mmx.errors import MmxError
 from mmx.files import replacing, shown
 from mmx.runs import Run
@@ -23,3 +25,26 @@ def load_fingerprints(run: Run | None) -> dict[str, np.ndarray]:
             return dict(zip(stored["digests"].tolist(), stored["fingerprints"], strict=True))
     except (BadZipFile, ValueError, KeyError, EOFError):
         raise MmxError(f"{shown(run.fingerprints_file)} is damaged. Restore it, or remove it to go without.") from None
+
+
+def object_keys(sample: Sample) -> list[int]:
+    """A number for each of `sample.labels`, from the image's content and the box's corners."""
+    places = [[round(value) for value in box[1:5]] for box in sample.boxes] or [[]]
+    return [int(hashlib.sha256(f"{sample.digest}{place}".encode()).hexdigest()[:15], 16) for place in places]
+
+
+def save_labels(run: Run, dataset: Dataset) -> None:
+    """As they were, since the files may be relabelled or moved into other class folders later."""
+    rows = [pair for _, sample in dataset.samples() for pair in zip(object_keys(sample), sample.labels, strict=True)]
+    with replacing(run.labels_file) as scratch, scratch.open("wb") as file:
+        np.save(file, np.array(rows, np.int64))
+
+
+def load_labels(run: Run | None, classes: Sequence[str]) -> dict[int, str]:
+    """The class of each of `object_keys`."""
+    if run is None or not run.labels_file.exists():
+        return {}
+    try:
+        return {key: classes[label] for key, label in np.load(run.labels_file).tolist() if label >= 0}
+    except (ValueError, IndexError, EOFError):
+        raise MmxError(f"{shown(run.labels_file)} is damaged. Restore it, or remove it to go without.") from None

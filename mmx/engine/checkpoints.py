@@ -11,8 +11,9 @@ import torch
 from mmx.engine.unpickling import unpickle
 from mmx.errors import MmxError
 from mmx.files import replacing, shown
+from mmx.messages import warn_once
 from mmx.plugins import WeightImporter
-from mmx.plugins.manager import blame, declared, skipped_plugins, usable, warn_once
+from mmx.plugins.manager import blame, declared, skipped_plugins, usable
 from mmx.runs import FORMAT_VERSION, Run, check_format
 from mmx.weights import Weights
 

@@ -9,9 +9,10 @@ from mmengine.registry import Registry
 from mmpretrain.registry import BATCH_AUGMENTS
 
 from mmx.errors import MmxError, did_you_mean
+from mmx.messages import warn_once
 from mmx.openmmlab import SCOPES
 from mmx.plugins import Component
-from mmx.plugins.manager import declared, owner_of, resolve, skipped_plugins, warn_once, when_changed
+from mmx.plugins.manager import declared, owner_of, resolve, skipped_plugins, when_changed
 
 _ROOTS = {name: item for name, item in vars(mmengine.registry).items() if isinstance(item, Registry)}
 

@@ -1,6 +1,7 @@
 """Grad-CAM (Selvaraju et al., ICCV 2017) for any MMPretrain classifier with a convolutional map."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,9 @@ import torch
 
 from mmx.errors import MmxError
 from mmx.heat import Heat
+
+# On fewer, the centre can't be told from the rim.
+_LEAST_CELLS = 4
 
 
 def grad_cam(model: Any, images: torch.Tensor) -> list[tuple[np.ndarray, Heat]]:
@@ -39,19 +43,23 @@ def grad_cam(model: Any, images: torch.Tensor) -> list[tuple[np.ndarray, Heat]]:
 
 @torch.no_grad()
 def _last_map(model: Any, inputs: torch.Tensor) -> torch.nn.Module:
-    """The last layer of the backbone to give a square map of several cells."""
+    """Of the backbone's layers that give its smallest map of enough cells, the last outermost one."""
     if not hasattr(model, "_heat_layers"):
         found = []
 
-        def note(layer: torch.nn.Module, arguments: Any, output: Any) -> None:
-            if isinstance(output, torch.Tensor) and output.ndim == 4 and output.shape[2] == output.shape[3] > 1:
-                found.append(layer)
+        def note(depth: int, layer: torch.nn.Module, arguments: Any, output: Any) -> None:
+            if (
+                isinstance(output, torch.Tensor)
+                and output.ndim == 4
+                and output.shape[2] == output.shape[3] >= _LEAST_CELLS
+            ):
+                found.append((output.shape[2], depth, -len(found), layer))
 
         with ExitStack() as hooks:
-            for layer in model.backbone.modules():
-                hooks.enter_context(layer.register_forward_hook(note))
+            for name, layer in model.backbone.named_modules():
+                hooks.enter_context(layer.register_forward_hook(partial(note, name.count("."))))
             model.backbone(inputs[:1])
-        model._heat_layers = found[-1:]
+        model._heat_layers = [min(found)[-1]] if found else []
     if not model._heat_layers:
         raise MmxError("--explain needs a backbone with a feature map, and this one has none.")
     return model._heat_layers[0]

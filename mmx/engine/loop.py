@@ -71,11 +71,21 @@ class ProgressLoop(EpochBasedTrainLoop):
         """No generator's state is needed: all randomness derives from the epoch and the batch."""
         now = monotonic()
         clock = {"seconds": now - self.runner.started, "training_seconds": now - self._began}
-        return {**{key: getattr(self, key) for key in _STATE}, **clock, "schedule": self.schedule.steps_taken}
+        return {
+            **{key: getattr(self, key) for key in _STATE},
+            **clock,
+            "schedule": self.schedule.steps_taken,
+            "parts": self.dataloader.batch_sampler.parts,
+        }
 
     def load_state_dict(self, state: dict[str, Any], validations: Sequence[dict[str, float]]) -> None:
         for key in _STATE:
             setattr(self, key, state[key])
+        if (parts := self.dataloader.batch_sampler.parts) != state["parts"]:
+            # Another number of processes cuts a step into other parts, so a step that had begun starts again.
+            self._iter, self._batch, self._max_iters = (
+                state[key] // state["parts"] * parts for key in ("_iter", "_batch", "_max_iters")
+            )
         self.runner.started, self._began = (monotonic() - state[key] for key in ("seconds", "training_seconds"))
         self.schedule.replay(state["schedule"], validations)
 
@@ -127,7 +137,8 @@ class ProgressLoop(EpochBasedTrainLoop):
             seed_everything(seed)
             if runner.device.type != "cpu":
                 torch.manual_seed(seed)
-            self.schedule.advance(self.progress)
+            if self._iter % self._batches_in_step == 0:
+                self.schedule.advance(self.progress if self.time else self._iter / self._max_iters)
             self.run_iter(self._batch, batch)
             self._batch += 1
             if self.progress >= 1:

@@ -97,7 +97,7 @@ class RunRecorder(Hook):
         runner.model.load_state_dict(contents["state_dict"])
         runner.optim_wrapper.load_state_dict(contents["optimizer"])
         for name, weight in runner.model.named_parameters():
-            if name in contents["gradients"]:
+            if name in contents["gradients"] and runner.train_loop.iter == progress["loop"]["_iter"]:
                 weight.grad = torch.empty_like(weight).copy_(contents["gradients"][name])
 
     def _card(self, runner: Any) -> dict[str, Any]:

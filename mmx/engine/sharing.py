@@ -15,7 +15,10 @@ def with_shared_gradients(model: torch.nn.Module, device: torch.device) -> Any:
     if group.size == 1:
         return model
     # A batch with no boxes leaves a detector's box layers out.
-    options = {"find_unused_parameters": True, "device_ids": [device] if device.type == "cuda" else None}
+    options = {
+        "find_unused_parameters": not hasattr(model, "head"),
+        "device_ids": [device] if device.type == "cuda" else None,
+    }
     return MMDistributedDataParallel(module=model, **options)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from mmengine.registry import DefaultScope
 
+from mmx.config.fitting import change
 from mmx.config.reading import Settings
 from mmx.config.sections import judges_familiarity
 from mmx.data import Dataset
@@ -29,7 +30,7 @@ from mmx.messages import log, progress
 from mmx.openmmlab.amp import BFloat16OptimWrapper
 from mmx.openmmlab.logs import close_logger
 from mmx.openmmlab.runner import QuietRunner
-from mmx.parallel import is_main, on_main
+from mmx.parallel import gathered, is_main, on_main
 from mmx.results import Scores
 from mmx.runs import Run
 
@@ -57,7 +58,7 @@ class Trainer:
         self.optim_wrapper = {**settings["optim_wrapper"], **(self._mixed_precision() if amp else {})}
         if (parts := self.loaders["train"].batch_sampler.parts) > 1:  # type: ignore[union-attr]
             self.optim_wrapper["accumulative_counts"] = parts * self.optim_wrapper.get("accumulative_counts", 1)
-        self._try_a_batch(dataset.task)
+        self._try_batches()
         if only_head_is_new and (start_head := getattr(self.model, "start_head", None)):
             start_head(self.loaders["train"])
         for split, share in (("train", part_of_each), ("val", whole_in_turns)):
@@ -71,20 +72,31 @@ class Trainer:
         log.warning("This processor has no bfloat16, so --amp would slow it down. Training in float32.")
         return {}
 
+    def _try_batches(self) -> None:
+        self._try_a_batch("val")
+        try:
+            self._try_a_batch("train")
+        except MmxError:
+            images: Any = self.loaders["train"].dataset
+            if getattr(images, "start_size", 1) == 1:
+                raise
+            # As a transformer with learnt positions, which takes one size only.
+            images.start_size = 1.0
+            self._try_a_batch("train")
+            change(self.settings["train_dataloader"]["dataset"], "train_dataloader.dataset", "start_size", 1.0)
+
     @torch.no_grad()
-    def _try_a_batch(self, task: str) -> None:
-        self.model.eval()
-        for loader in self.loaders.values():
-            batch = loader.dataset.__getitems__([Draw(0, 0)])  # type: ignore[attr-defined]
-            try:
-                if task == "detection":
-                    detect(self.model, batch["inputs"])
-                else:
-                    self.model(**for_validation(self.model, batch), mode="loss")
-            except Exception as error:
-                shape = " x ".join(map(str, batch["inputs"][0].shape))
-                hint = ". Give the backbone an in_channels." * ("channels" in str(error))
-                raise MmxError(f"The model can't take inputs of {shape}: {describe(error)}{hint}") from error
+    def _try_a_batch(self, split: str) -> None:
+        batch = self.loaders[split].dataset.__getitems__([Draw(0, 0)])  # type: ignore[attr-defined]
+        try:
+            if self.dataset.task == "detection":
+                detect(self.model.eval(), batch["inputs"])
+            else:
+                self.model.eval()(**for_validation(self.model, batch), mode="loss")
+        except Exception as error:
+            shape = " x ".join(map(str, batch["inputs"][0].shape))
+            hint = ". Give the backbone an in_channels." * ("channels" in str(error))
+            raise MmxError(f"The model can't take inputs of {shape}: {describe(error)}{hint}") from error
 
     def train(self, run: Run, card: dict[str, Any], started: float, watch: Watch | None = None) -> tuple[Scores, str]:
         """Returns the best checkpoint's validation scores, and why it stopped early, if it did."""
@@ -114,6 +126,7 @@ class Trainer:
                 close_logger(runner.logger)
         if judges_familiarity(self.settings):
             on_main(lambda: add_rejection(run.checkpoint("best"), self.model, self.settings, self.dataset))
+        self.signalled = any(gathered(signalled.is_set()))
         return recorder.best_scores or runner.val_loop.scores, recorder.stopped
 
     def _runner(self, recorder: RunRecorder, log_file: Path) -> QuietRunner:

@@ -24,7 +24,7 @@ _PLACES = {
     "detector head": "model = dict(bbox_head=dict(_delete_=True, {}))",
     "head": "model = dict(head=dict(_delete_=True, {}))",
     "model": "model = dict(_delete_=True, {})",
-    "transform": "train_dataloader = dict(dataset=dict(pipeline=[dict({})]))",
+    "transform": "_base_.train_dataloader.dataset.pipeline.append(dict({}))",
     "post-processor": "postprocess = [dict({})]",
     "finder": "scene = dict(finder=dict({}))",
     "HOOKS": "custom_hooks = [dict({})]",
@@ -84,7 +84,7 @@ def describe_name(name: str) -> list[Description]:
 
 
 def _describe(item: Declaration, found: Any, owner: str) -> Description:
-    text = inspect.cleandoc(found.__doc__ or "")
+    text = inspect.cleandoc(found.__doc__ or "").removeprefix(item.summary).strip()
     if not isinstance(item, Component):
         return Description(item.name, item.role, owner, item.summary, text, [], _USES[item.role].format(item.name))
     part = item.part_of(found)

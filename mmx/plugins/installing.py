@@ -78,7 +78,8 @@ def uninstall_plugins(*names: str) -> list[str]:
         ]
         removable = [plugin.package for plugin in found if plugin.package != HOST]
         if found and not removable:
-            raise MmxError(f"'{name}' is part of mmx. To switch it off, set MMX_DISABLE_PLUGINS={name}.")
+            hint = f" To switch it off, set MMX_DISABLE_PLUGINS={name}." * (len(found) == 1)
+            raise MmxError(f"'{name}' is part of mmx.{hint}")
         if not found:
             hint = did_you_mean(name, (plugin.name for plugin in plugins if plugin.package != HOST))
             raise MmxError(f"There is no installed plugin '{name}'.{hint}")

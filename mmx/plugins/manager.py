@@ -20,7 +20,7 @@ import pluggy
 
 from mmx.errors import MmxError, describe, did_you_mean
 from mmx.files import PathLike, shown
-from mmx.messages import log
+from mmx.messages import log, warn_once
 from mmx.plugins import hookspecs
 from mmx.plugins.declarations import CONTRACT, Declaration
 from mmx.plugins.discovery import Plugin, canonical, find_plugins
@@ -205,11 +205,6 @@ def usable(kind: type[D]) -> Iterator[tuple[D, Any]]:
             warn_once(str(error))
         else:
             yield declaration, found
-
-
-@cache
-def warn_once(message: str) -> None:
-    log.warning(message)
 
 
 def skipped_plugins() -> str:

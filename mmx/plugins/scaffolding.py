@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from mmx.errors import MmxError, did_you_mean
-from mmx.files import PathLike, replacing, shown
+from mmx.files import PathLike, shown, write_text
 from mmx.plugins.declarations import BUILT_IN_COMMANDS, CONTRACT
 from mmx.plugins.manager import installed
 
@@ -65,11 +65,10 @@ def new_plugin(name: str, kind: str, out: PathLike | None = None) -> NewPlugin:
     values = {"name": snake, "Name": camel, "module": module, "package": package, "component": component}
     options = {"trim_blocks": True, "keep_trailing_newline": True, "undefined": StrictUndefined}
     templates = Environment(loader=PackageLoader("mmx.plugins", "templates"), **options)  # type: ignore[arg-type]
-    with replacing(folder) as scratch:
-        for file, template in files.items():
-            (scratch / file).parent.mkdir(parents=True, exist_ok=True)
-            text = templates.get_template(f"{template}.jinja").render(kind=kind, contract=CONTRACT, **values)
-            (scratch / file).write_text(text, encoding="utf-8")
+    for file, template in files.items():
+        write_text(
+            folder / file, templates.get_template(f"{template}.jinja").render(kind=kind, contract=CONTRACT, **values)
+        )
     return NewPlugin(folder, snake, package, component, f"{snake}.py", folder / module / f"{kind}.py")
 
 

@@ -13,7 +13,7 @@ from mmx.heat import Heat
 from mmx.machine import usable_cores
 from mmx.postprocess import Boxes, build_chain
 from mmx.prediction.records import Detection, Frame, Prediction
-from mmx.prediction.scenes import SceneSearch
+from mmx.prediction.scenes import SceneSearch, as_amplitudes
 from mmx.prediction.tiling import Tiles
 from mmx.preprocess import Placement, frame_pixels, read_framed, scale
 from mmx.rejection import UNKNOWN, Rejector
@@ -149,6 +149,7 @@ def _searched(model: "Model", frame: Frame, request: Request) -> Answer:
     assert request.search is not None
     pixels = frame.read()
     try:
+        pixels = as_amplitudes(pixels)
         candidates = np.asarray(request.search.find(pixels), float).reshape(-1, 4)
     except MmxError as error:
         raise MmxError(f"{frame.source}: {error}") from None

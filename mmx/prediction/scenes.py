@@ -83,6 +83,16 @@ class SceneSearch:
         return ((candidates[:, :2] + candidates[:, 2:] - self.chip) / 2).round().astype(int)
 
 
+def as_amplitudes(pixels: np.ndarray) -> np.ndarray:
+    """GIS programs mark "no data" with one value such as -9999, which becomes 0."""
+    if (least := pixels.min()) >= 0:
+        return pixels
+    marked = pixels == least
+    if least > -100 or (pixels[~marked] < 0).any():
+        raise MmxError("it has negative values, as images in decibels do, and a scene must hold amplitudes.")
+    return np.where(marked, 0, pixels).astype(pixels.dtype)
+
+
 def _mirrored(places: np.ndarray, length: int) -> np.ndarray:
     """Past the image's edge, a chip shows its mirror image: clutter, and not a blank."""
     folded = places % (2 * length)

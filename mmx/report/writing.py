@@ -85,6 +85,7 @@ def _suffix(result: Result, model: Model, dataset: Dataset, in_run: bool) -> str
         "" if own_data else f"{dataset.folders[0].name}-{_short_hash(dataset.source)}",
         "" if own_data and result.split == usual_split else result.split,
         re.sub(r"\W", "_", result.sweep.corruption) if result.sweep else "",
+        "explained" if result.centre_shares else "",
     ]
     return "".join(f"-{part}" for part in parts if part)
 

@@ -11,7 +11,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from mmx.errors import DiskFullError, describe
+from mmx.errors import DiskFullError, DownloadError, describe
 from mmx.messages import count, log, quieter
 from mmx.runs import Run, rank
 from mmx.search.space import Space, short, short_names
@@ -46,6 +46,7 @@ class Worker:
         self, study: optuna.Study, space: Space, own: dict[str, Any], folder: Path, seed: int, train: Train
     ) -> None:
         self.study, self.space, self.own, self.folder, self.seed, self.train = study, space, own, folder, seed, train
+        self.asked_to_stop = False
         study.pruner = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_PRUNED_STEP)
 
     def work(self, wanted: int) -> None:
@@ -57,6 +58,8 @@ class Worker:
             done, running = sum(map(has_counted, trials)), sum(trial.state == TrialState.RUNNING for trial in trials)
             if done >= wanted:
                 return
+            if self.asked_to_stop:
+                raise KeyboardInterrupt
             if done + running < wanted:
                 self.title, waiting = f"Trial {done + running + 1} of {wanted}", False
                 self.study.optimize(self._score, n_trials=1, catch=_Failed)
@@ -87,8 +90,8 @@ class Worker:
             if trial.user_attrs.get("losses", 0) >= MOST_LOSSES:
                 raise RuntimeError(f"its worker was killed {MOST_LOSSES} times")
             with quieter():
-                self.train(overrides, run.folder, partial(_should_prune, trial))
-        except (KeyboardInterrupt, DiskFullError):
+                self.asked_to_stop = self.train(overrides, run.folder, partial(_should_prune, trial)).asked_to_stop
+        except (KeyboardInterrupt, DiskFullError, DownloadError):
             queue_again(self.study, self.study.get_trials(deepcopy=False)[trial.number], lost=False)
             raise
         except Exception as error:

@@ -5,9 +5,11 @@ from statistics import NormalDist
 import numpy as np
 
 from mmx.errors import MmxError
+from mmx.messages import warn_once
 from mmx.openmmlab.opencv import cv2
 
 _TILE = 1024
+_LEAST_SPREAD = 1.3
 # A ring of less data than this share, as at the corner of a swath, says too little of the clutter.
 _LEAST_RING = 0.1
 
@@ -45,8 +47,11 @@ class CFAR:
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         amplitude = pixels[..., 0]
-        if amplitude.min() < 0:
-            raise MmxError("it has negative values, as images in decibels do, and CFAR needs amplitudes.")
+        some = amplitude[::7, ::7]
+        low, high = np.percentile(some[some > 0], [25, 75]) if some.any() else (0, 0)
+        # Speckle spreads amplitudes widely, and decibels little.
+        if low < high < _LEAST_SPREAD * low:
+            warn_once("A scene has almost no speckle. If it is in decibels, convert it to amplitudes first.")
         bright = self.bright(amplitude)
         joined = cv2.morphologyEx(bright, cv2.MORPH_CLOSE, np.ones((self.gap, self.gap), np.uint8))
         found = cv2.connectedComponentsWithStats(joined)[2][1:]

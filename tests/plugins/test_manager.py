@@ -137,10 +137,12 @@ def test_show_gives_arguments_and_a_snippet_that_trains(detector, few_shapes, tm
     (gate,) = cli_json("plugins", "show", "SEGate")["components"]
     assert [(own["name"], own["default"]) for own in gate["arguments"]][:2] == [("channels", None), ("reduction", "16")]
     snippets = [
-        cli_json("plugins", "show", name)["components"][0]["snippet"] for name in ("SEGate", "RandomLayout", "steady")
+        cli_json("plugins", "show", name)["components"][0]["snippet"] for name in ("SEGate", "RandomColour", "steady")
     ]
     config = write(tmp_path / "mine.py", "\n".join([f"_base_ = {str(detector)!r}", *snippets]))
-    assert {"SEGate", "RandomLayout", "steady"} < names_in(mmx.load(mmx.train(config, data=few_shapes).run).settings)
+    assert {"SEGate", "RandomLayout", "RandomColour", "steady"} < names_in(
+        mmx.load(mmx.train(config, data=few_shapes).run).settings
+    )
     assert "AConvNetHead" in cli("plugins", "show", "aconvnet").stdout
     assert "prob" in cli("plugins", "show", "RandomFlip").stdout
     assert "Did you mean 'SEGate'" in mistake("plugins", "show", "SEgate")

@@ -73,6 +73,8 @@ def test_chips_stay_chips(run, scene):
 def test_mistakes(run, trained, config, scene, tmp_path):
     tifffile.imwrite(tmp_path / "decibels.tif", 20 * np.log10(scene))
     assert "decibels.tif: it has negative values" in cli("predict", run, tmp_path / "decibels.tif").stderr
+    marked = np.pad(scene, ((0, 0), (0, 90)), constant_values=-9999)
+    assert len(mmx.load(run).predict(marked)[0].detections) == 4
     assert "has none" in mistake("predict", trained.run, tmp_path, "--scene")
     assert "scene.chip must" in mistake("train", "fusar_aconvnet", "--cfg-options", "scene.finder.type=CFAR")
 
