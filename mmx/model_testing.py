@@ -67,8 +67,9 @@ def test(
         images = [sample.digest for sample in held.samples + held.unknown]
         require_alike((loaded.card["id"], images), "another model or data")
 
+        answers: list[Answer] = []
         if loaded.task == "detection":
-            result, answers = _test_detector(loaded, held, request, rule, loaded.thresholds(conf)), []
+            result = _test_detector(loaded, held, request, rule, loaded.thresholds(conf))
         else:
             result, answers = _test_classifier(loaded, held, request.rejector)
         if corrupting:

@@ -17,7 +17,6 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 from mmx.errors import MmxError, describe
 from mmx.machine import usable_cores
@@ -147,6 +146,9 @@ def _naming_lost_peers(error_file: Path | None) -> Iterator[None]:
 
 @contextmanager
 def _helpers(devices: int, function: str, arguments: Mapping[str, Any], scratch: Path) -> Iterator[None]:
+    # Here, since it takes as long to import as a prediction from an export does.
+    from unittest.mock import patch
+
     shares = {"OMP_NUM_THREADS": str(max(usable_cores() // devices, 1))}
     # All are on this host, so nothing needs to listen on its network.
     shares |= {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}.get(sys.platform, {})

@@ -64,7 +64,8 @@ class Rejector:
         images = len(self.levels)
         if self.keep == 1 or self.keep <= images / (images + 1) + 1e-9:
             return None
-        return f"With {images:,} validation images, the threshold keeps about {images / (images + 1):.1%} of known ones, not {self.keep:.1%}."
+        kept = f"about {images / (images + 1):.1%} of known ones, not {self.keep:.1%}"
+        return f"With {images:,} validation images, the threshold for unknown ones keeps {kept}."
 
     def value(self, familiarity: np.ndarray) -> np.ndarray:
         """From (..., scores) to this one."""

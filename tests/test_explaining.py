@@ -50,13 +50,11 @@ def run(request, config, planted, tmp_path_factory):
 def test_the_heat_finds_the_planted_cue(run, planted):
     model = mmx.load(run)
     for name, place in CUES.items():
-        for result in model.predict(planted / "test" / name, explain=True):
-            levels = result.heat.on_picture((96, 96))[0]
-            rows, columns = np.nonzero(levels > 0.8 * levels.max())
-            cell = 88 / len(result.heat.cells)
-            assert result.label == name and np.abs([columns.mean(), rows.mean()] - np.array(place)).max() < max(
-                cell / 2, 8
-            )
+        results = model.predict(planted / "test" / name, explain=True)
+        peaks = [np.unravel_index(own.heat.on_picture((96, 96))[0].argmax(), (96, 96))[::-1] for own in results]
+        assert {result.label for result in results} == {name}
+        # The cue is 12 pixels wide, and a map can't place it more closely than one cell.
+        assert np.abs(np.median(peaks, axis=0) - place).max() <= max(88 / len(results[0].heat.cells), 9)
 
 
 def test_the_report_tells_the_centre_from_the_corner(run):

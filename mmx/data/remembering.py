@@ -1,4 +1,4 @@
-"""A run keeps its images' fingerprints and labels, to know copies and changes later. Checkpoints keep only the digests."""
+"""A run keeps its images' fingerprints and labels, to know copies and changes later. Checkpoints keep only digests."""
 
 import hashlib
 from collections.abc import Mapping, Sequence

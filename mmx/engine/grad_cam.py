@@ -45,7 +45,7 @@ def grad_cam(model: Any, images: torch.Tensor) -> list[tuple[np.ndarray, Heat]]:
 def _last_map(model: Any, inputs: torch.Tensor) -> torch.nn.Module:
     """Of the backbone's layers that give its smallest map of enough cells, the last outermost one."""
     if not hasattr(model, "_heat_layers"):
-        found = []
+        found: list[tuple[int, int, int, torch.nn.Module]] = []
 
         def note(depth: int, layer: torch.nn.Module, arguments: Any, output: Any) -> None:
             if (

@@ -17,14 +17,17 @@ from mmx.results import Sweep
 Row = Mapping[str, float]
 
 
-def curve_url(history: Sequence[Row], lines: Mapping[str, str], chosen_epoch: float, percent: bool = False) -> str:
+def curve_url(
+    history: Sequence[Row], lines: Mapping[str, str], chosen_epoch: float | None, percent: bool = False
+) -> str:
     """A chart of the columns in `lines` (column: legend) by epoch."""
     figure = Figure(figsize=(4.8, 3), layout="constrained")
     axes = figure.subplots()
     epochs = [row["epoch"] for row in history]
     for column, legend in lines.items():
         axes.plot(epochs, [row[column] for row in history], label=legend, marker="." if len(epochs) < 30 else "")
-    axes.axvline(chosen_epoch, color="grey", linestyle=":", label="this checkpoint")
+    if chosen_epoch is not None:
+        axes.axvline(chosen_epoch, color="grey", linestyle=":", label="this checkpoint")
     axes.set_xlabel("epoch")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if percent:
