@@ -45,18 +45,23 @@ def check_keep(keep: float, key: str) -> None:
 
 @dataclass(frozen=True)
 class Rejector:
-    """`levels` are the validation images' values of `score`, in rising order."""
+    """`levels` are the validation images' values of `score`, in rising order.
+
+    `slack` lowers the threshold by that share of its distance from their median.
+    """
 
     score: str
     keep: float
     levels: Sequence[float]
+    slack: float = 0.0
 
     @property
     def threshold(self) -> float:
         """A new image is as likely to fall into any gap between the levels, or beyond either end."""
         if self.keep == 1:
             return -np.inf
-        return self.levels[max(int((1 - self.keep) * (len(self.levels) + 1) + 1e-9) - 1, 0)]
+        level = self.levels[max(int((1 - self.keep) * (len(self.levels) + 1) + 1e-9) - 1, 0)]
+        return level - self.slack * max(self.levels[len(self.levels) // 2] - level, 0)
 
     @property
     def shortfall(self) -> str | None:

@@ -26,7 +26,7 @@ _LOOKS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 
 @dataclass(frozen=True)
 class SceneSettings:
-    """A config's `scene` section. About the share `keep` of known targets passes as no clutter.
+    """A config's `scene` section. Its threshold keeps the share `keep` of validation chips, with `slack` to spare.
 
     `chip` is the side to cut around a candidate, by default `preprocess.crop`. The classifier also looks `shift` pixels
     to each side, and the most familiar look counts.
@@ -34,11 +34,14 @@ class SceneSettings:
 
     finder: dict[str, Any] = field(default_factory=dict)
     keep: float = 0.99
+    slack: float = 0.35
     chip: int | None = None
     shift: int = 4
 
     def __post_init__(self) -> None:
         check_keep(self.keep, "scene.keep")
+        if not (isinstance(self.slack, int | float) and self.slack >= 0):
+            raise MmxError(f"scene.slack is a number from 0 up, not {self.slack!r}.")
         if not (isinstance(self.finder, dict) and isinstance(self.finder.get("type"), str)):
             raise MmxError("scene needs a finder, as in scene = dict(finder=dict(type='CFAR')).")
         if not all(isinstance(value, int) and 0 <= value < 2**14 for value in (self.chip or 0, self.shift)):
@@ -53,7 +56,8 @@ class SceneSettings:
 class SceneSearch:
     def __init__(self, settings: SceneSettings, chip: int, rejector: Rejector) -> None:
         self.find = build_light(Finder, settings.finder, "scene.finder")
-        self.chip, self.rejector = chip, rejector
+        # A chip that is cut from a scene is off-centre and among other clutter, so it is less familiar.
+        self.chip, self.rejector = chip, replace(rejector, slack=settings.slack)
         self.looks = _LOOKS * settings.shift if settings.shift else _LOOKS[:1]
 
     def chips(self, frame: Frame, pixels: np.ndarray, candidates: np.ndarray) -> Iterator[Frame]:
