@@ -22,7 +22,7 @@ from mmx.runs import find_checkpoint
 from mmx.weights import Weights
 
 _STEPS = ("postprocess", "scene")
-_CLASS_KEYS = ("merge", "rename", "drop")
+_CLASS_KEYS = {"merge", "rename", "drop"}
 _EXPORT_SECTIONS = ("preprocess", "postprocess", "reject", "scene", "data")
 
 
@@ -94,9 +94,7 @@ def _load_checkpoint(
         settings.update({key: written[key] for key in ("reject", "scene") if key in written})
         # The config says which images to test on, as in OpenMMLab.
         settings["data"]["options"] = written["data"].get("options", {})
-        if card["settings"] and any(
-            written["data"].get(key, own) != own for key in _CLASS_KEYS for own in [settings["data"].get(key)]
-        ):
+        if any(written["data"][key] != settings["data"].get(key) for key in _CLASS_KEYS & written["data"].keys()):
             log.warning("Using the checkpoint's classes, not the config's. `mmx compare` scores a run in merged ones.")
         fit_to_classes(settings, len(card["classes"]))
     if judges_familiarity(settings) and "familiarity" not in card and not written:

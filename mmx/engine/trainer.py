@@ -45,12 +45,14 @@ class Trainer:
         self, settings: Settings, dataset: Dataset, device: torch.device, amp: bool, saved: Saved | None = None
     ) -> None:
         self.settings, self.dataset, self.device, self.saved = settings, dataset, device, saved
+        self.signalled = False
         if taken := [name for name in _REPLACED_HOOKS if settings["default_hooks"].get(name)]:
             raise MmxError(f"default_hooks.{taken[0]} has no effect: mmx's loop does that job. Remove it.")
         seed_everything(settings["randomness"]["seed"])
-        self.model, only_head_is_new = (
-            (resumed_model(settings, saved), False) if saved else starting_model(settings, dataset)
-        )
+        if saved:
+            self.model, only_head_is_new = resumed_model(settings, saved), False
+        else:
+            self.model, only_head_is_new = starting_model(settings, dataset)
         use_fast_layout(self.model.to(device), device)
         self.loaders = {
             split: build_loader(settings, split, dataset.splits[split], dataset.classes) for split in ("train", "val")

@@ -47,6 +47,7 @@ class Worker:
     ) -> None:
         self.study, self.space, self.own, self.folder, self.seed, self.train = study, space, own, folder, seed, train
         self.asked_to_stop = False
+        self.done_with: Run | None = None
         study.pruner = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_PRUNED_STEP)
 
     def work(self, wanted: int) -> None:
@@ -63,6 +64,9 @@ class Worker:
             if done + running < wanted:
                 self.title, waiting = f"Trial {done + running + 1} of {wanted}", False
                 self.study.optimize(self._score, n_trials=1, catch=_Failed)
+                if self.done_with:
+                    # Nothing resumes it now, and a hundred optimisers' states would fill the disk.
+                    self.done_with.checkpoint("last").unlink(missing_ok=True)
                 gc.collect()
                 continue
             if not waiting:
@@ -101,8 +105,7 @@ class Worker:
         manifest = run.manifest
         _report(trial, run.history)
         trial.set_user_attr("best", manifest["best"])
-        # Nothing resumes it now, and a hundred optimisers' states would fill the disk.
-        run.checkpoint("last").unlink()
+        self.done_with = run
         log.info(f"{self.title} {manifest['status']} at {rank(manifest['best'])[0]:.2%}")
         if manifest["status"] == "pruned":
             raise optuna.TrialPruned
