@@ -11,7 +11,7 @@ from mmx.errors import MmxError
 from mmx.model import Model
 from mmx.plugins import Corruption
 from mmx.postprocess import build_light
-from mmx.prediction.running import Spoil
+from mmx.prediction.answering import Spoil
 from mmx.results import Sweep
 from mmx.scoring import score_model
 

@@ -17,8 +17,9 @@ from mmx.messages import log, progress, warn_once
 from mmx.metrics.boxes import USUAL_THRESHOLD, Detections, fixed_thresholds
 from mmx.parallel import group, interleaved
 from mmx.postprocess import Boxes, build_chain, choose_steps
+from mmx.prediction.answering import Answer, Spoil, answers
 from mmx.prediction.records import Frame, Prediction
-from mmx.prediction.running import Answer, Request, Spoil, answers, predictions
+from mmx.prediction.running import Request, predictions
 from mmx.prediction.scenes import SCENE_CHIPS, SceneSearch, SceneSettings
 from mmx.prediction.sources import Inputs, find_inputs
 from mmx.preprocess import Preprocess

@@ -16,7 +16,7 @@ from mmx.results import FolderScore, Scores
 
 if TYPE_CHECKING:
     from mmx.model import Model
-    from mmx.prediction.running import Spoil
+    from mmx.prediction.answering import Spoil
 
 MOST_SUBFOLDERS = 200
 

@@ -142,10 +142,8 @@ class _Job:
         where = f"{device}" + f" ({count(usable_cores(), 'thread')})" * (device.type == "cpu")
         where = f"{group.size} processes, the first on {where}" if group.size > 1 else where
         if self.stopped and (saved := self.trainer.saved):
-            run, card = (
-                self.stopped.run,
-                {key: saved.card[key] for key in saved.card.keys() - {"progress", "validation", "thresholds"}},
-            )
+            run = self.stopped.run
+            card = {key: own for key, own in saved.card.items() if key not in ("progress", "validation", "thresholds")}
             log.info(f"Resuming {shown(run.folder)} at {saved.card['progress']['loop']['progress']:.0%}, on {where}")
             on_main(lambda: run.update(status="unfinished"))
         else:

@@ -15,7 +15,7 @@ from mmx.preprocess import Preprocess
 from mmx.rejection import Rejector, check_keep
 
 if TYPE_CHECKING:
-    from mmx.prediction.running import Answer
+    from mmx.prediction.answering import Answer
 
 # An image that is this many chips long is a scene.
 SCENE_CHIPS = 3
