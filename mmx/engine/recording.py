@@ -80,17 +80,21 @@ class RunRecorder(Hook):
         progress["frozen"] = [name for name, weight in runner.model.named_parameters() if not weight.requires_grad]
         contents = {**self._contents(runner), "optimizer": runner.optim_wrapper.state_dict(), "gradients": gradients}
         save_checkpoint(self.run.checkpoint("last"), {**self._card(runner), "progress": progress}, contents)
+        self._describe(progress["loop"])
+
+    def _describe(self, loop: dict[str, Any]) -> None:
         self.run.save("metrics", self.rows)
-        self.run.update(best=self.best, seconds=progress["loop"]["seconds"], progress=loop.progress)
+        self.run.update(best=self.best, seconds=loop["seconds"], progress=loop["progress"])
 
     def restore_progress(self, runner: Any) -> None:
         if not self.saved:
             return
         progress, contents = self.saved.card["progress"], self.saved.contents
-        self.rows, self.losses, self.stopped, self.best = (
-            *(progress[key] for key in ("rows", "losses", "stopped")),
-            self.saved.best,
-        )
+        self.rows, self.losses, self.stopped = (progress[key] for key in ("rows", "losses", "stopped"))
+        self.best = self.saved.best
+        # It may have been killed between the checkpoint and these files.
+        if is_main():
+            self._describe(progress["loop"])
         runner.train_loop.load_state_dict(progress["loop"], self.rows)
         # EMAHook swaps the trained weights back in for their average.
         runner.call_hook("after_load_checkpoint", checkpoint=contents)

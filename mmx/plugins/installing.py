@@ -145,9 +145,14 @@ def _installer(verb: str, *arguments: str) -> list[str]:
 def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
     """In an empty folder, since `python -m` would import from the user's. Its output goes to stderr as it comes."""
     lines = []
-    with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    ) as process:
+    # A quiet pip doesn't say which constraint stopped it.
+    options: dict[str, Any] = {
+        "cwd": folder,
+        "env": {**os.environ, "PIP_QUIET": "0"},
+        "text": True,
+        "errors": "replace",
+    }
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as process:
         for line in process.stdout or ():
             lines.append(line)
             sys.stderr.write(line)
