@@ -145,7 +145,8 @@ class _Job:
             run = self.stopped.run
             card = {key: own for key, own in saved.card.items() if key not in ("progress", "validation", "thresholds")}
             log.info(f"Resuming {shown(run.folder)} at {saved.card['progress']['loop']['progress']:.0%}, on {where}")
-            on_main(lambda: run.update(status="unfinished"))
+            if self.stopped.manifest["status"] != "finished":
+                on_main(lambda: run.update(status="unfinished"))
         else:
             run, card = on_main(lambda: self._start(where))
             log.info(f"Training on {where} into {shown(run.folder)}")
@@ -196,6 +197,8 @@ class _Job:
 
 
 def _note_the_stop(run: Run, error: BaseException) -> None:
+    if run.manifest["status"] == "finished":
+        return
     if isinstance(error, MmxError | KeyboardInterrupt) and not any(
         run.checkpoint(name).exists() for name in ("best", "last")
     ):

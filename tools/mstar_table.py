@@ -21,10 +21,11 @@ def main(data: str, folder: Path, seeds: str) -> None:
     rows: dict[str, list[float]] = defaultdict(list)
     for name in ("soc", "eoc1", "eoc2_configurations", "confusers"):
         config = f"mstar_{name}"
-        for trained in mmx.train_seeds(
-            config, seeds, data=data, work_dir=folder / config, resume=True
-        ).results.values():
-            run, manifest = trained.run, Run(trained.run).manifest
+        for seed in seeds.split(","):
+            run = folder / config / f"seed-{seed}"
+            if not (run.exists() and Run(run).manifest["status"] == "finished"):
+                mmx.train(config, data=data, seed=int(seed), work_dir=run, resume=True)
+            manifest = Run(run).manifest
             print(f"{run}: {manifest['seconds']:.0f} s on {manifest['device']}", flush=True)
             tested = mmx.test(run)
             rows[name].append(tested.metrics["accuracy"])
