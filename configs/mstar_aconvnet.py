@@ -7,15 +7,14 @@ scene = dict(finder=dict(type="CFAR"))
 train_dataloader = dict(
     batch_size=16,
     dataset=dict(
-        margin=12,
+        margin=3,
         pipeline=[
-            dict(type="RandomClutter", prob=0.7),
-            dict(type="RandomGeometry", degrees=6, shift=7, shadow=2.0),
+            dict(type="RandomHeading", degrees=6),
+            dict(type="RandomPatch"),
             dict(type="RandomSpeckle", strength=0.8),
             dict(type="RandomGain", most=1.8),
-            dict(type="RandomImpulses", most=0.2, prob=0.4),
         ],
     ),
 )
-custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage")]
-train_cfg = dict(max_epochs=70, val_interval=5)
+optim_wrapper = dict(optimizer=dict(lr=2e-3))
+train_cfg = dict(max_epochs=30, val_interval=2)

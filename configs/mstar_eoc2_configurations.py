@@ -1,6 +1,6 @@
 """MSTAR EOC-2: four vehicles, tested on T72s with other equipment. Needs --data."""
 
-_base_ = "mmx::mstar_aconvnet.py"
+_base_ = "mmx::_base_/mstar.py"
 
 splits = dict(
     train=dict(depression=17, targets={"BMP2/9563": 233, "BRDM2": 298, "BTR70/C71": 233, "T72/132": 232}),
@@ -8,4 +8,4 @@ splits = dict(
         depression=[15, 17], targets={"T72/S7": 419, "T72/A32": 572, "T72/A62": 573, "T72/A63": 573, "T72/A64": 573}
     ),
 )
-data = dict(format="mstar", options=dict(mstar=dict(splits=splits)))
+data = dict(options=dict(mstar=dict(splits=splits)))

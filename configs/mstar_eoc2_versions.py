@@ -1,6 +1,6 @@
 """MSTAR EOC-2: four vehicles, tested on other versions of the BMP2 and T72. Needs --data."""
 
-_base_ = "mmx::mstar_aconvnet.py"
+_base_ = "mmx::_base_/mstar.py"
 
 bmp2 = {"BMP2/9566": 428, "BMP2/C21": 429}
 t72 = {"T72/812": 426, "T72/A04": 573, "T72/A05": 573, "T72/A07": 573, "T72/A10": 567}
@@ -8,4 +8,4 @@ splits = dict(
     train=dict(depression=17, targets={"BMP2/9563": 233, "BRDM2": 298, "BTR70/C71": 233, "T72/132": 232}),
     test=dict(depression=[15, 17], targets={**bmp2, **t72}),
 )
-data = dict(format="mstar", options=dict(mstar=dict(splits=splits)))
+data = dict(options=dict(mstar=dict(splits=splits)))

@@ -87,8 +87,7 @@ def test_every_shipped_space_fits_its_config_and_holds_its_values(name):
     plan = Plan.for_options(name, {})
     space = read_space(plan.space)
     assert own_values(space, plan.settings).keys() == space.keys()
-    if not name.startswith("mstar_") or "aconvnet" in name:
-        _try_each_end(name, {}, space)
+    _try_each_end(name, {}, space)
 
 
 @pytest.mark.parametrize(
