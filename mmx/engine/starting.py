@@ -85,8 +85,10 @@ def _thaw(backbone: Settings) -> None:
     """Stock configs freeze the stem and batch norm, which with random weights would stay useless."""
     parameters = inspect.signature(registered_as(backbone["type"])[-1]).parameters
     values = {**{name: parameter.default for name, parameter in parameters.items()}, **backbone}
-    if isinstance(values.get("frozen_stages"), int) and values["frozen_stages"] >= 0:
-        change(backbone, "model.backbone", "frozen_stages", -1)
+    # Some networks, such as EfficientNet, count their frozen stages from 1.
+    none = 0 if getattr(parameters.get("frozen_stages"), "default", None) == 0 else -1
+    if isinstance(values.get("frozen_stages"), int) and values["frozen_stages"] > none:
+        change(backbone, "model.backbone", "frozen_stages", none)
     if isinstance(values.get("norm_eval"), int) and values["norm_eval"] is not False:
         backbone["norm_eval"] = values["norm_eval"]
         change(backbone, "model.backbone", "norm_eval", False)

@@ -39,6 +39,7 @@ def test_only_timms_own_names(name):
         TimmFeatures(name)
 
 
+@pytest.mark.slow
 def test_offline_the_demo_goes_on_and_real_data_stops(few_shapes, tmp_path):
     script = f"""
 import mmx

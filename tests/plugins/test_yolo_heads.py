@@ -162,6 +162,7 @@ def test_k_means_finds_the_shapes():
     ],
     ids=list(HEADS),
 )
+@pytest.mark.slow
 def test_every_head_overfits_eight_images(head, detector, tmp_path):
     data = write_shapes(tmp_path / "eight", {"train": 8, "val": 1})
     options = {
