@@ -90,7 +90,8 @@ def _thaw(backbone: Settings) -> None:
     if isinstance(values.get("frozen_stages"), int) and values["frozen_stages"] > none:
         change(backbone, "model.backbone", "frozen_stages", none)
     if isinstance(values.get("norm_eval"), int) and values["norm_eval"] is not False:
-        backbone["norm_eval"] = values["norm_eval"]
+        # It may be stage 0, which equals False.
+        backbone.pop("norm_eval", None)
         change(backbone, "model.backbone", "norm_eval", False)
     for where, node in dicts_in(backbone, "model.backbone"):
         if node.get("requires_grad") is False:
