@@ -36,17 +36,19 @@ def silenced() -> Iterator[None]:
 
 
 @contextmanager
-def quieter() -> Iterator[None]:
-    """Warnings and the progress bar, without the notes."""
+def quieter(said: set[str]) -> Iterator[None]:
+    """The progress bar, and only the warnings that are not yet among those `said`."""
 
-    def is_warning(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.WARNING
+    def is_new_warning(record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return is_new and record.levelno >= logging.WARNING
 
-    log.addFilter(is_warning)
+    log.addFilter(is_new_warning)
     try:
         yield
     finally:
-        log.removeFilter(is_warning)
+        log.removeFilter(is_new_warning)
 
 
 @cache

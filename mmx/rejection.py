@@ -10,7 +10,7 @@ from mmx.errors import MmxError, did_you_mean
 UNKNOWN = "unknown"
 # In the order in which a network gives them. Each is higher for a more familiar image.
 SCORES = {
-    "neighbour": "nearest training image",
+    "neighbour": "likeness to the nearest training image",
     "logit": "greatest logit",
     "probability": "greatest probability",
 }

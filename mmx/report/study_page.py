@@ -43,9 +43,8 @@ def _scatter(trials: list[TrialResult], places: list[float], height: float) -> t
 
 def _history_url(trials: list[TrialResult]) -> str:
     figure, axes = _scatter(trials, [trial.number for trial in trials], 3.2)
-    finished = [trial for trial in trials if trial.state == "finished"]
-    best = np.maximum.accumulate([trial.score or 0 for trial in finished])
-    axes.step([trial.number for trial in finished], best, where="post", color="C1", label="best so far")
+    best = np.fmax.accumulate(np.array([trial.score if trial.state == "finished" else None for trial in trials], float))
+    axes.step([trial.number for trial in trials], best, where="post", color="C1", label="best so far")
     axes.set_xlabel("trial")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(loc="outside lower center", ncols=3, frameon=False)

@@ -47,6 +47,7 @@ class Worker:
     ) -> None:
         self.study, self.space, self.own, self.folder, self.seed, self.train = study, space, own, folder, seed, train
         self.asked_to_stop = False
+        self.warnings: set[str] = set()
         self.done_with: Run | None = None
         study.pruner = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_PRUNED_STEP)
 
@@ -93,7 +94,7 @@ class Worker:
         try:
             if trial.user_attrs.get("losses", 0) >= MOST_LOSSES:
                 raise RuntimeError(f"its worker was killed {MOST_LOSSES} times")
-            with quieter():
+            with quieter(self.warnings):
                 self.asked_to_stop = self.train(overrides, run.folder, partial(_should_prune, trial)).asked_to_stop
         except (KeyboardInterrupt, DiskFullError, DownloadError):
             queue_again(self.study, self.study.get_trials(deepcopy=False)[trial.number], lost=False)
