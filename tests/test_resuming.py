@@ -197,3 +197,4 @@ def test_three_kills(few_shapes):
     options = "--data", few_shapes, "--weights", "none", "--imgsz", 64, "--batch", 2, "--epochs", 30
     result = python(ROOT / "tools/kill_check.py", "--kills", 3, "detect", *options)
     assert result.returncode == 0 and "identical" in result.stdout, result.stdout + result.stderr
+    assert int(re.search(r"Kill 3, with (\d+)%", result.stdout)[1]) > 30

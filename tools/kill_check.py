@@ -27,13 +27,15 @@ def finish(process: subprocess.Popen) -> None:
         raise SystemExit(errors)
 
 
-def kill_once(folder: Path, arguments: tuple[str, ...], delay: float, while_saving: bool) -> bool:
-    """Whether it left a half-written file."""
+def kill_once(folder: Path, arguments: tuple[str, ...], after: float, delay: float, while_saving: bool) -> bool:
+    """`delay` seconds after it has saved the progress `after`. Returns whether that left a half-written file."""
     process, said = start(folder, arguments), []
     for line in process.stderr or ():
         said.append(line)
         if line.startswith(("Training on", "Resuming")):
             break
+    while process.poll() is None and Run(folder).manifest.get("progress", 0) < after:
+        time.sleep(0.01)
     time.sleep(delay)
     while while_saving and process.poll() is None and not any(folder.glob(".*.part")):
         time.sleep(0.0002)
@@ -65,9 +67,11 @@ def main(kills: int, arguments: tuple[str, ...]) -> None:
         finish(start(calm, arguments))
         first, *_, last = Run(calm).history
         # So that the run outlasts the kills even on a machine that has become twice as fast.
-        longest = (last["seconds"] - first["seconds"]) / kills / 2
-        for number in range(kills):
-            in_a_write = kill_once(killed, arguments, rng.uniform(0, longest), while_saving=number % 2 == 1)
+        longest = (last["seconds"] - first["seconds"]) / max(kills, 10) / 3
+        # Saves in the middle of an epoch too.
+        arguments += ("--cfg-options", f"train_cfg.save_every={longest / 2}")
+        for number, after in enumerate([0, *sorted(rng.uniform(0, 0.7) for _ in range(kills - 1))]):
+            in_a_write = kill_once(killed, arguments, after, rng.uniform(0, longest), while_saving=number % 2 == 1)
             saved = Run(killed).manifest.get("progress", 0)
             print(f"Kill {number + 1}, with {saved:.0%} saved" + ", in a write" * in_a_write, flush=True)
         finish(start(killed, arguments))
