@@ -1,4 +1,3 @@
-import signal
 import sys
 from typing import Any
 
@@ -9,6 +8,7 @@ from mmx.files import shown
 from mmx.messages import count, log
 from mmx_cli import options
 from mmx_cli.printing import open_in_viewer
+from mmx_cli.signals import sigterm_as_ctrl_c
 
 
 @click.command(cls=options.TakesCfgOptions)
@@ -39,12 +39,8 @@ def predict(show: bool, draw: bool | None, **arguments: Any) -> None:
     MODEL is a run folder, a checkpoint or an export. A SOURCE is an image, a video, a folder, a quoted pattern, a
     stream's URL or a camera's number. Ctrl-C ends a camera or stream.
     """
-    # How Docker and systemd end a stream. Like Ctrl-C, it must leave the outputs whole.
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with sigterm_as_ctrl_c():
         done = mmx.predict(draw=show or draw, **arguments)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
     for title, path in (("Results", done.results), ("Drawn images", done.drawn), ("Crops", done.crops)):
         if path:
             click.echo(f"{title}: {shown(path)}", err=arguments["as_json"] or not done.results)

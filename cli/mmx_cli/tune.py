@@ -1,5 +1,4 @@
 import shlex
-import signal
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ from mmx.files import shown
 from mmx.plugins.manager import installed
 from mmx_cli import options
 from mmx_cli.printing import open_in_viewer, print_closing, print_json, print_table
+from mmx_cli.signals import sigterm_as_ctrl_c
 
 
 @click.command(cls=options.TakesCfgOptions)
@@ -33,11 +33,8 @@ def tune(config: str, show: bool, as_json: bool, **arguments: Any) -> None:
     from mmx.results import percent
     from mmx.search.space import short, short_names
 
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with sigterm_as_ctrl_c():
         result = mmx.tune(config, **arguments)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
     if as_json:
         print_json(result.to_json())
     else:
