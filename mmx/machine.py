@@ -34,8 +34,14 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 512 * 2**20)
+        libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(mmap_threshold, 32 * 2**20)
+
+
+def ask_for_huge_pages() -> None:
+    """Before torch's first tensor. Large ones then take far fewer page faults and address translations."""
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @contextmanager

@@ -135,7 +135,8 @@ def frame(image: np.ndarray, spec: Preprocess, margin: int = 0, original: Size |
         image, resized = _middle(image, resized, 2 * max(canvas))
         size = image.shape[1], image.shape[0]
     if resized != size:
-        method = cv2.INTER_AREA if math.prod(resized) < math.prod(size) else cv2.INTER_LINEAR
+        # Down to half the size, interpolation skips no pixel, and takes a seventh of the time of averaging.
+        method = cv2.INTER_AREA if max(np.divide(size, resized)) > 2 else cv2.INTER_LINEAR
         image = np.atleast_3d(cv2.resize(image, resized, interpolation=method))
     return _centred(image, canvas, spec.fill)
 
@@ -220,7 +221,8 @@ def _to_depth(image: np.ndarray, depth: str) -> np.ndarray:
 def read_framed(path: PathLike, spec: Preprocess, margin: int = 0) -> tuple[np.ndarray, Placement]:
     """`frame` for a file, with the file's name in any complaint."""
     # A large JPEG decodes several times faster at a fraction of its size. A peak needs every pixel.
-    image, (width, height, _) = decode_image(read_bytes(path), path, spec.resize if spec.depth != "peak" else None)
+    least_side = spec.resize if spec.depth != "peak" else None
+    image, (width, height, _) = decode_image(read_bytes(path), path, least_side, spec.fit == "contain")
     return frame_pixels(image, spec, shown(path), margin, (width, height))
 
 

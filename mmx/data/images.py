@@ -92,8 +92,10 @@ def read_geometry(path: str) -> Geometry:
     return decode_image(read_bytes(path), path)[1]
 
 
-def decode_image(content: bytes, path: PathLike, least_side: int | None = None) -> tuple[np.ndarray, Geometry]:
-    """With `least_side`, the pixels may be a reduced picture, whose sides are at least that long."""
+def decode_image(
+    content: bytes, path: PathLike, least_side: int | None = None, longer_only: bool = False
+) -> tuple[np.ndarray, Geometry]:
+    """With `least_side`, the pixels may be a reduced picture, whose sides, or longer side, are at least that long."""
     decoder = _plugin_decoder(os.path.splitext(path)[1].lower())
     decode = decoder and resolve(decoder)
     if not content:
@@ -106,7 +108,7 @@ def decode_image(content: bytes, path: PathLike, least_side: int | None = None) 
             pixels, orientation = _decode_tiff(content)
             geometry = Geometry(pixels.shape[1], pixels.shape[0], orientation)
         else:
-            pixels, geometry = _decode_with_pillow(content, least_side)
+            pixels, geometry = _decode_with_pillow(content, least_side, longer_only)
     if pixels.dtype.kind == "f":
         # NaN marks "no data" in radar and satellite products.
         pixels = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
@@ -142,11 +144,12 @@ def _upright_geometry(width: int, height: int, orientation: Any) -> Geometry:
     return Geometry(width, height, int(orientation) if orientation in (2, 3, 4) else 1)
 
 
-def _decode_with_pillow(content: bytes, least_side: int | None) -> tuple[np.ndarray, Geometry]:
+def _decode_with_pillow(content: bytes, least_side: int | None, longer_only: bool) -> tuple[np.ndarray, Geometry]:
     with Image.open(io.BytesIO(content), formats=_PILLOW_FORMATS) as image:
         geometry = _geometry(image)
         if least_side:
-            image.draft(None, (least_side, least_side))
+            width, height = (1 if longer_only and side < max(image.size) else least_side for side in image.size)
+            image.draft(None, (width, height))
         if image.format == "PNG" and content[24] == 16:
             # Pillow would cut 16-bit colour to 8 bits.
             from imagecodecs import png_decode

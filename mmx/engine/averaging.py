@@ -1,5 +1,7 @@
 """A weight average that fits a run of any length."""
 
+import itertools
+
 import torch
 from mmengine.model import BaseAveragedModel
 
@@ -17,6 +19,14 @@ class RecentAverage(BaseAveragedModel):
             raise MmxError(f"RecentAverage's share must lie between 0 and 1, not {share}.")
         super().__init__(model, update_buffers=True)
         self.share = share
+        tensors = itertools.chain(self.module.named_parameters(), self.module.named_buffers())
+        self.names = [name for name, tensor in tensors if tensor.is_floating_point() and name in self.avg_parameters]
+        self.places = [(model.get_submodule(owner), key) for owner, _, key in (n.rpartition(".") for n in self.names)]
 
-    def avg_func(self, averaged_param: torch.Tensor, source_param: torch.Tensor, steps: int) -> None:
-        averaged_param.lerp_(source_param, 1 / (1 + self.share * int(steps)))
+    @torch.no_grad()
+    def update_parameters(self, model: torch.nn.Module) -> None:
+        """The stock method walks the whole network each time, which takes 5% of a small one's step."""
+        averages = [self.avg_parameters[name] for name in self.names]
+        sources = [getattr(owner, key) for owner, key in self.places]
+        torch._foreach_lerp_(averages, sources, 1 / (1 + self.share * int(self.steps)))
+        self.steps += 1

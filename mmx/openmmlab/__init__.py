@@ -8,7 +8,7 @@ import warnings
 from functools import cache
 from importlib import import_module
 
-from mmx.machine import collection_paused
+from mmx.machine import ask_for_huge_pages, collection_paused
 
 SCOPES = ("mmpretrain", "mmdet")
 
@@ -16,6 +16,7 @@ SCOPES = ("mmpretrain", "mmdet")
 @cache
 def import_stack() -> None:
     import_module("mmx.openmmlab.opencv")
+    ask_for_huge_pages()
     with collection_paused(), warnings.catch_warnings():
         # The stack uses torch interfaces that are deprecated, which users can do nothing about.
         warnings.simplefilter("ignore")

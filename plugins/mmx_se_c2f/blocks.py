@@ -9,9 +9,9 @@ from torch import nn
 from torchvision.ops import Conv2dNormActivation
 
 # Published weights were trained with these, and don't carry them.
-convolution = partial(
-    Conv2dNormActivation, norm_layer=partial(nn.BatchNorm2d, eps=1e-3, momentum=0.03), activation_layer=nn.SiLU
-)
+_norm = partial(nn.BatchNorm2d, eps=1e-3, momentum=0.03)
+# Not in place: SiLU's gradient needs its input, which would first be copied.
+convolution = partial(Conv2dNormActivation, norm_layer=_norm, activation_layer=nn.SiLU, inplace=False)
 
 
 def depthwise(channels: int, kernel: int = 3, **options: Any) -> nn.Module:

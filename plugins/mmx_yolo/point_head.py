@@ -17,9 +17,8 @@ from mmx_yolo.dense_head import DenseHead, Truth, cell_centres, points_inside
 BINS = 16
 FIRST_SCORE = 0.005
 
-_convolution = partial(
-    Conv2dNormActivation, norm_layer=partial(nn.BatchNorm2d, eps=1e-3, momentum=0.03), activation_layer=nn.SiLU
-)
+_norm = partial(nn.BatchNorm2d, eps=1e-3, momentum=0.03)
+_convolution = partial(Conv2dNormActivation, norm_layer=_norm, activation_layer=nn.SiLU, inplace=False)
 
 
 def _tower(inputs: int, width: int, depth: int, first_outputs: torch.Tensor, separable: bool = False) -> nn.Sequential:
