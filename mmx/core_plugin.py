@@ -16,6 +16,7 @@ def mmx_components() -> list[Component]:
             ("DATASETS", "dataset", "CachedImages", "A split's images, decoded once and served in whole batches"),
             ("DATASETS", "box_dataset", "BoxedImages", "The same for images with boxes"),
             ("MODELS", "averaging", "RecentAverage", "For EMAHook: averages the weights of a share of the run"),
+            ("OPTIMIZERS", "muon", "ConvMuon", "Muon for convolutions, and AdamW for the rest"),
             ("HOOKS", "late_loss", "LateL1LossHook", "Adds YOLOX's L1 loss for the end of the run"),
             ("DATA_SAMPLERS", "sampler", "EpochSampler", "Seeded order, with rare classes drawn more often"),
             ("TRANSFORMS", "transforms", "FrameImage", "Reads a file and frames it as `preprocess` says"),

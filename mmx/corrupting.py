@@ -1,7 +1,7 @@
 """A robustness sweep: a model's scores on its test images, spoilt more and more."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,12 +30,18 @@ class Corrupting:
             raise MmxError(f"The seed must be a whole number from 0 up, not {seed}.")
         return cls(name, corrupt, _parse(corrupt.levels if levels is None else levels), seed)
 
-    def sweep(self, model: Model, samples: Sequence[Sample], rule: str, thresholds: np.ndarray | None) -> Sweep:
-        """Its first row is for the clean images."""
-        rows = [
-            (level, score_model(model, samples, rule, thresholds, self._at(level, samples) if level else None).metrics)
-            for level in sorted({0.0, *self.levels})
-        ]
+    def sweep(
+        self,
+        model: Model,
+        samples: Sequence[Sample],
+        rule: str,
+        thresholds: np.ndarray | None,
+        clean: Mapping | None,
+    ) -> Sweep:
+        """Its first row is for the clean images, whose metrics may be known."""
+        rows = [(0.0, clean or score_model(model, samples, rule, thresholds).metrics)]
+        for level in sorted(set(self.levels) - {0}):
+            rows.append((level, score_model(model, samples, rule, thresholds, self._at(level, samples)).metrics))
         return Sweep(self.name, self.seed, rows)
 
     def _at(self, level: float, samples: Sequence[Sample]) -> Spoil:

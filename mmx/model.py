@@ -176,10 +176,6 @@ class Model:
             raise MmxError(results[0].error)
         return results
 
-    def probabilities(self, paths: Sequence[PathLike]) -> np.ndarray:
-        """A classifier's (images, classes), from image files."""
-        return np.reshape([answer.output for answer in self.answers(paths)], (len(paths), len(self.classes)))
-
     def detections(self, paths: Sequence[PathLike]) -> Detections:
         """All of a detector's raw boxes, however unsure, from image files."""
         return Detections.of([answer.output for answer in self.answers(paths)])

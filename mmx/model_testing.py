@@ -73,7 +73,8 @@ def test(
         else:
             result, answers = _test_classifier(loaded, held, request.rejector)
         if corrupting:
-            result.sweep = corrupting.sweep(loaded, held.samples, rule, loaded.thresholds(conf))
+            clean = None if request.steps else result.metrics
+            result.sweep = corrupting.sweep(loaded, held.samples, rule, loaded.thresholds(conf), clean)
         if show or show_dir or explain or corrupt:
             options = config, cfg_options or None, keep_leaks or None, metric, conf, postprocess, levels, seed or None
             variant = repr(options) if any(option is not None for option in options) else ""

@@ -89,14 +89,18 @@ def require_alike(value: object, what: str) -> None:
         raise MmxError(f"Process {others[0]} has {what} than the first. Give every host the same.")
 
 
+def join_torchrun() -> None:
+    if under_torchrun() and group.size == 1:
+        _join(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), int(os.environ.get("LOCAL_RANK", 0)), "env://")
+        atexit.register(_leave)
+
+
 @contextmanager
 def working_together(devices: int | None, function: str, arguments: Mapping[str, Any]) -> Iterator[None]:
     """Joins torchrun's group, or else has `devices` - 1 more processes call `function` ("module:attr") as well."""
     if devices is not None and not (isinstance(devices, int) and devices >= 1):
         raise MmxError(f"--devices is a number of processes, from 1 up, not {devices!r}.")
-    if under_torchrun() and group.size == 1:
-        _join(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), int(os.environ.get("LOCAL_RANK", 0)), "env://")
-        atexit.register(_leave)
+    join_torchrun()
     if group.size > 1 and devices not in (None, group.size):
         raise MmxError("torchrun starts the processes, so leave out --devices.")
     if group.size > 1 or devices in (None, 1):

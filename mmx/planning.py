@@ -30,6 +30,7 @@ from mmx.prediction.scenes import SceneSettings
 from mmx.preprocess import Preprocess
 from mmx.rejection import UNKNOWN, RejectSettings
 
+_REQUEST = ("epochs", "time", "imgsz", "batch", "seed", "freeze", "reject")
 _OF_THE_MACHINE = re.compile(
     r"^(data\.(path|format)|load_from|work_dir|visualizer|env_cfg|log_processor|default_hooks|train_cfg\.save_every)"
     r"|\.(pretrained|init_cfg|num_workers|cache_mb|pin_memory|persistent_workers|prefetch_factor)\b"
@@ -44,17 +45,13 @@ class Plan:
     space: Any
 
     @classmethod
-    def of(
-        cls,
-        config: PathLike,
-        cfg_options: Mapping[str, Any] | None,
-        weights: PathLike | None,
-        resuming: bool = False,
-        **request: Any,
-    ) -> "Plan":
-        """`request` holds the options of `fit_to_request`. A run that is `resuming` needs its first weights no more."""
+    def of(cls, config: PathLike, options: Mapping[str, Any], resuming: bool = False) -> "Plan":
+        """From the options of `mmx.train`. A run that is `resuming` needs its first weights no more."""
+        cfg_options, weights = options.get("cfg_options"), options.get("weights")
         path, settings = load_config(config, cfg_options, random_start=means_random(weights))
-        fit_to_request(settings, **request)
+        fit_to_request(settings, **{key: options[key] for key in _REQUEST if key in options})
+        if options.get("keep_leaks"):
+            settings["data"]["keep_leaks"] = True
         space = settings.pop("tune", None)
         _refuse_stored_passwords(settings)
         if not resuming:
@@ -68,16 +65,6 @@ class Plan:
             build_light(Finder, scene.finder, "scene.finder")
             scene.chip_side(section(settings, "preprocess", Preprocess))
         return cls(path, settings, bool(cfg_options), space)
-
-    @classmethod
-    def for_options(cls, config: PathLike, options: Mapping[str, Any], resuming: bool = False) -> "Plan":
-        """From the options of `mmx.train`."""
-        keys = ("epochs", "time", "imgsz", "batch", "seed", "freeze", "reject")
-        request = {key: options[key] for key in keys if key in options}
-        plan = cls.of(config, options.get("cfg_options"), options.get("weights"), resuming, **request)
-        if options.get("keep_leaks"):
-            plan.settings["data"]["keep_leaks"] = True
-        return plan
 
     @property
     def recipe(self) -> dict[str, Any]:

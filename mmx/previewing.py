@@ -55,7 +55,7 @@ def preview_data(
         raise MmxError(f"--split must be train or val, not '{split}'. Testing and prediction see what val sees.")
     if not 1 <= count <= MOST_PICTURES:
         raise MmxError(f"--count must lie between 1 and {MOST_PICTURES}, not {count}.")
-    plan = Plan.of(config, cfg_options, None, epochs=epochs, imgsz=imgsz, seed=seed)
+    plan = Plan.of(config, {"cfg_options": cfg_options, "epochs": epochs, "imgsz": imgsz, "seed": seed})
     path = _place(out, plan.config.stem)
     dataset = plan.open_data(data, data_format)
     dataset.refuse_writing(path, "Give an --out outside it.")

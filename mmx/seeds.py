@@ -13,7 +13,7 @@ from mmx.config.find import find_config
 from mmx.errors import MmxError
 from mmx.files import PathLike, numbered, shown
 from mmx.messages import log
-from mmx.parallel import on_main, working_together
+from mmx.parallel import join_torchrun, on_main
 from mmx.results import Result
 from mmx.runs import WORK_DIRS, Run, refuse_used
 from mmx.training import train
@@ -66,8 +66,8 @@ def train_seeds(
             refuse_used(folder / f"seed-{seed}")
         return folder
 
-    with working_together(None, "", {}):
-        folder = on_main(choose_folder)
+    join_torchrun()
+    folder = on_main(choose_folder)
     results = {}
     for place, seed in enumerate(numbers, 1):
         log.info(f"Seed {seed}, run {place} of {len(numbers)}")

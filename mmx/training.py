@@ -104,7 +104,7 @@ class _Job:
 
     def prepare(self, config: PathLike, options: dict[str, Any], device: str | None) -> None:
         goes_on = bool(self.stopped and self.stopped.has_checkpoint)
-        plan = self.plan = Plan.for_options(config, options, goes_on)
+        plan = self.plan = Plan.of(config, options, goes_on)
         named = plan.settings.pop("work_dir", None)
         self.folder = folder = self.folder or (Path(named).expanduser() if named else None)
         if folder and not self.stopped:

@@ -93,7 +93,7 @@ def test_dropped_renamed_and_relabelled(config, data, first, tmp_path):
     }
     assert any("label 1 image differently" in note for note in compared.notes)
     model, paths = mmx.load(first), sorted(copy.glob("test/[ad]*/*"))
-    answers = np.array(model.classes[1:])[model.probabilities(paths)[:, 1:].argmax(axis=1)]
+    answers = np.array([model.classes[1:][answer.output[1:].argmax()] for answer in model.answers(paths)])
     assert compared.variants[0].metrics["accuracy"].mean == np.mean(answers == [path.parent.name for path in paths])
     printed = cli("compare", first, other.run).stdout
     assert "test split, 30 images" in printed and "data.rename.down" in printed

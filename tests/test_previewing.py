@@ -9,7 +9,7 @@ from support import cli_json, mistake, snapshot
 
 
 def seen(config, data, split="train", options=None, count=8):
-    plan = Plan.of(config, options, None)
+    plan = Plan.of(config, {"cfg_options": options})
     dataset = plan.open_data(data, None)
     plan.fit_to(dataset)
     return list(inputs_seen(plan.settings, dataset, split, count, 4))

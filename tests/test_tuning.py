@@ -84,7 +84,7 @@ def test_an_interrupted_trial_is_resumed(config, stripes):
 
 @pytest.mark.parametrize("name", [item.name for item in named_configs() if not item.name.startswith("_")])
 def test_every_shipped_space_fits_its_config_and_holds_its_values(name):
-    plan = Plan.for_options(name, {})
+    plan = Plan.of(name, {})
     space = read_space(plan.space)
     assert own_values(space, plan.settings).keys() == space.keys()
     _try_each_end(name, {}, space)

@@ -74,6 +74,9 @@ def apply_overrides(settings: Settings, overrides: Mapping[str, Any]) -> None:
         if type(old) in (int, float) and isinstance(value, str) and last != "time" and value != "auto":
             raise MmxError(f"--cfg-options {key} takes a number, not '{value}'.")
         node[slot] = copy.deepcopy(value)
+        if isinstance(value, dict):
+            # OpenMMLab's way to ask for what a dict does here anyway: replace the old one.
+            node[slot].pop("_delete_", None)
 
 
 def value_at(settings: Settings, key: str) -> Any:

@@ -43,10 +43,10 @@ class DataSettings:
         for key, example in (("merge", "dict(vehicle=['car', 'bus'])"), ("rename", "dict(old='new')")):
             if not isinstance(getattr(self, key) or {}, dict):
                 raise MmxError(f"data.{key} must be a dict, as in {example}.")
-        pairs = [(old, new) for new, group in (self.merge or {}).items() for old in _listed(group)]
+        pairs = [(old, new) for new, group in (self.merge or {}).items() for old in as_list(group)]
         pairs += (self.rename or {}).items()
         changes: dict[str, str | None] = {}
-        for old, new in [*pairs, *((old, None) for old in _listed(self.drop))]:
+        for old, new in [*pairs, *((old, None) for old in as_list(self.drop))]:
             if not isinstance(new, str | int | None) or (new is not None and not class_name(new)):
                 raise MmxError(f"data.merge and data.rename need a name for '{old}', not {new!r}.")
             target = None if new is None else class_name(new)
@@ -55,7 +55,7 @@ class DataSettings:
         return changes
 
 
-def _listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 

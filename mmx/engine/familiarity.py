@@ -58,7 +58,9 @@ def add_rejection(checkpoint: Path, model: Any, settings: Settings, dataset: Dat
     plain = copy.deepcopy(settings)
     plain["val_dataloader"]["dataset"]["cache_mb"] = 0
     training, validation = (build_loader(plain, "val", own, dataset.classes) for own in (chosen, dataset.splits["val"]))
-    known = torch.cat([_embedding(model, model.extract_feat(batch)) for batch in inputs(training)]).half()
-    familiarity = torch.cat([outputs(model, batch, known.float())[1] for batch in inputs(validation)])
+    known = torch.cat([_embedding(model, model.extract_feat(batch)) for batch in inputs(training)])
+    # As it will be read back.
+    known = known.half().float()
+    familiarity = torch.cat([outputs(model, batch, known)[1] for batch in inputs(validation)])
     card["familiarity"] = levels_of(familiarity.cpu().numpy())
-    save_checkpoint(checkpoint, card, {"state_dict": weights.tensors, "known_features": known.cpu()})
+    save_checkpoint(checkpoint, card, {"state_dict": weights.tensors, "known_features": known.half().cpu()})

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from threading import Event
 from time import monotonic
 from typing import Any, NoReturn
 
@@ -67,10 +68,18 @@ class ProgressLoop(EpochBasedTrainLoop):
         self._budget = self._validated_at = self._validation_seconds = 0.0
         self._stop_asked = self._save_due = False
 
+    def attach(self, started: float, stop_signal: Event, stepper: Any, closing_images: int) -> None:
+        """What no config can give: when the command began, and the model as its `train_step` is called.
+
+        `closing_images` will pass through the network after the last validation, and have to fit into `time` too.
+        """
+        self.started, self.stop_signal = started, stop_signal
+        self.stepper, self.closing_images = stepper, closing_images
+
     def state_dict(self) -> dict[str, Any]:
         """No generator's state is needed: all randomness derives from the epoch and the batch."""
         now = monotonic()
-        clock = {"seconds": now - self.runner.started, "training_seconds": now - self._began}
+        clock = {"seconds": now - self.started, "training_seconds": now - self._began}
         return {
             **{key: getattr(self, key) for key in _STATE},
             **clock,
@@ -86,7 +95,7 @@ class ProgressLoop(EpochBasedTrainLoop):
             self._iter, self._batch, self._max_iters = (
                 state[key] // state["parts"] * parts for key in ("_iter", "_batch", "_max_iters")
             )
-        self.runner.started, self._began = (monotonic() - state[key] for key in ("seconds", "training_seconds"))
+        self.started, self._began = (monotonic() - state[key] for key in ("seconds", "training_seconds"))
         self.schedule.replay(state["schedule"], validations)
 
     def run(self) -> torch.nn.Module:
@@ -150,7 +159,7 @@ class ProgressLoop(EpochBasedTrainLoop):
         runner = self.runner
         runner.call_hook("before_train_iter", batch_idx=idx, data_batch=data_batch)
         try:
-            outputs = runner.stepper.train_step(data_batch, optim_wrapper=runner.optim_wrapper)
+            outputs = self.stepper.train_step(data_batch, optim_wrapper=runner.optim_wrapper)
         except (ValueError, AssertionError, RuntimeError):
             # Some assigners fail on NaN before there is a loss to see it in.
             self._check_weights(self._epoch + 1)
@@ -168,7 +177,7 @@ class ProgressLoop(EpochBasedTrainLoop):
         """All processes must take the same turns, so the first one's clock counts, and anyone's signal."""
         steps = self._iter + 1
         by_clock = [self._progress_after(steps, images), monotonic() - self._saved_at >= self.save_every]
-        own = [loss / group.size, images, self.runner.stop_signal.is_set(), *(by_clock if is_main() else (0, 0))]
+        own = [loss / group.size, images, self.stop_signal.is_set(), *(by_clock if is_main() else (0, 0))]
         self.last_loss, all_images, stop, self.progress, save = added_up(own)
         self.images_seen += round(all_images)
         self._stop_asked, self._save_due = bool(stop), bool(save)
@@ -195,10 +204,10 @@ class ProgressLoop(EpochBasedTrainLoop):
     def _start_clock(self) -> None:
         self._began = self._saved_at = monotonic()
         if self.time and not self.runner._resume:
-            self._budget = self.runner.started + self.time - self._began - CLOSING_SECONDS
+            self._budget = self.started + self.time - self._began - CLOSING_SECONDS
             if self._budget < self.time / 4:
                 self._budget = self.time / 4
-                log.warning(f"Starting took {self._began - self.runner.started:.0f} s, so the run will exceed --time.")
+                log.warning(f"Starting took {self._began - self.started:.0f} s, so the run will exceed --time.")
 
     def _progress_after(self, steps: int, images: int) -> float:
         if not self.time:
@@ -206,7 +215,7 @@ class ProgressLoop(EpochBasedTrainLoop):
         spent, validated = monotonic() - self._began, len(self.runner.val_dataloader.dataset)
         # The last validation has to fit as well. Before there was one, a guess: an image takes a third of its time.
         validation = self._validation_seconds or spent / (self.images_seen + images) / 3 * validated
-        closing = validation * (1 + self.runner.closing_images * group.size / validated)
+        closing = validation * (1 + self.closing_images * group.size / validated)
         elapsed = spent / max(self._budget - closing, self._budget / 2)
         # Gradients that are being added up must reach the weights at least once.
         return min(max(self.progress, elapsed), steps / self._batches_in_step, 1.0)

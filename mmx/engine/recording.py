@@ -49,7 +49,7 @@ class RunRecorder(Hook):
         row = {
             "epoch": runner.epoch,
             "progress": loop.progress,
-            "seconds": monotonic() - runner.started,
+            "seconds": monotonic() - runner.train_loop.started,
             "images_seen": loop.images_seen,
             "lr": runner.optim_wrapper.param_groups[0]["lr"],
             "train_loss": sum(self.losses) / len(self.losses),

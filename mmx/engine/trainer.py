@@ -110,9 +110,10 @@ class Trainer:
         ):
             recorder = RunRecorder(run, card, advance, self.saved, watch)
             runner = self._runner(recorder, run.log_file if is_main() else Path(scratch, run.log_file.name))
-            runner.started, runner.stop_signal = started, signalled
             try:
                 with DefaultScope.overwrite_default_scope(self.settings["default_scope"]):
+                    stepper = with_shared_gradients(self.model, self.device)
+                    runner.train_loop.attach(started, signalled, stepper, self._closing_images())
                     runner.train()
                     if recorder.best_scores is None:
                         best = on_main(lambda: read_checkpoint(run.checkpoint("best"))[1].tensors)
@@ -132,9 +133,9 @@ class Trainer:
         return recorder.best_scores or runner.val_loop.scores, recorder.stopped
 
     def _runner(self, recorder: RunRecorder, log_file: Path) -> QuietRunner:
-        settings, splits = copy.deepcopy(self.settings), self.dataset.splits
+        settings = copy.deepcopy(self.settings)
         with building("training settings", settings):
-            runner = QuietRunner(
+            return QuietRunner(
                 self.settings,
                 self.device,
                 log_file,
@@ -149,8 +150,7 @@ class Trainer:
                 **{key: settings[key] for key in ("train_cfg", "val_cfg", "val_evaluator", "randomness")},
                 **{key: settings.get(key) for key in ("default_scope", "auto_scale_lr", "log_processor", "visualizer")},
             )
-        runner.stepper = with_shared_gradients(self.model, self.device)
-        runner.closing_images = judges_familiarity(settings) * (
-            min(len(splits["train"]), MOST_FEATURES) + len(splits["val"])
-        )
-        return runner
+
+    def _closing_images(self) -> int:
+        splits = self.dataset.splits
+        return judges_familiarity(self.settings) * (min(len(splits["train"]), MOST_FEATURES) + len(splits["val"]))

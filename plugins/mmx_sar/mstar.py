@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mmx import MmxError
+from mmx.config.sections import as_list
 from mmx.data import Dataset, Problem, Source
 from mmx.errors import did_you_mean
 from mmx_sar import PHOENIX_SUFFIX
@@ -102,7 +103,7 @@ def _select(split: str, chips: list[Chip], rule: Mapping[str, Any]) -> list[Chip
         and set(rule) - {"scene"} == {"depression", "targets"}
     ):
         raise MmxError(_SHAPE)
-    depressions, scenes = (_listed(rule.get(key)) for key in ("depression", "scene"))
+    depressions, scenes = (as_list(rule.get(key)) for key in ("depression", "scene"))
     numbers = [*depressions, *scenes, *(rule["targets"].values() if isinstance(rule["targets"], Mapping) else ())]
     if not (isinstance(rule["targets"], list | tuple | Mapping) and all(isinstance(number, int) for number in numbers)):
         raise MmxError(_SHAPE)
@@ -117,10 +118,6 @@ def _select(split: str, chips: list[Chip], rule: Mapping[str, Any]) -> list[Chip
         and not targets.isdisjoint([(chip.vehicle, ""), (chip.vehicle, chip.serial)])
         and (not scenes or chip.scene in (None, *scenes))
     ]
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def _target(text: object) -> tuple[str, str]:
