@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional
 
 from mmx import MmxError
-from mmx.preprocess import Preprocess, frame, place, scale
+from mmx.data.images import decode_image, read_image
+from mmx.preprocess import Preprocess, frame, place, read_framed, scale
 from support import scene
 
 sides = st.integers(1, 60)
@@ -69,3 +70,13 @@ def test_a_box_follows_its_pixels_into_the_input_and_back(width, height, fit):
     centre = [(framed * (along + 0.5)).sum() / framed.sum() for along in np.indices(framed.shape)[::-1]]
     np.testing.assert_allclose(corners.reshape(2, 2).mean(axis=0), centre, atol=0.5)
     np.testing.assert_allclose(placement.table_to_image(corners), box, atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (481, 1283), (640, 640), (3000, 9)])
+@pytest.mark.parametrize("fit", ["contain", "cover", "stretch"])
+def test_a_jpeg_decoded_at_a_fraction_of_its_size_looks_the_same(size, fit, tmp_path):
+    scene("photo", 160, 160).resize(size).save(path := tmp_path / "large.jpg", quality=95)
+    spec = Preprocess(resize=160, fit=fit, crop=160)
+    (quick, placement), whole = read_framed(path, spec), frame(read_image(path), spec)
+    assert placement.original == size and np.abs(quick.astype(int) - whole).mean() < 2
+    assert max(decode_image(path.read_bytes(), path, 160, longer_only=True)[0].shape) >= 160

@@ -33,10 +33,11 @@ def assert_same(first, second):
     "options",
     [
         AVERAGED,
+        {"optim_wrapper.optimizer": {"_delete_": True, "type": "ConvMuon"}, "model.backbone.widths": (4, 16, 16, 8)},
         {"train_dataloader.at_once": 3, "train_cfg.val_interval": 2},
         {"param_scheduler": PLATEAU, "optim_wrapper.accumulative_counts": 3, "train_dataloader.num_workers": 1},
     ],
-    ids=["averaged", "in parts", "on metrics"],
+    ids=["averaged", "muon", "in parts", "on metrics"],
 )
 def test_a_stopped_run_ends_as_if_it_never_was(options, config, stripes):
     given = {"data": stripes, "epochs": 4, "cfg_options": options}

@@ -8,10 +8,9 @@ from statistics import mean
 
 import click
 import numpy as np
-from machine import measure, mmx, processor
+from machine import mmx, processor
 from PIL import Image
 
-from mmx.config.loading import load_config
 from mmx.runs import Run
 
 data_argument = click.argument("data", type=click.Path(exists=True, path_type=Path))
@@ -27,22 +26,6 @@ def train(data: Path, *options: object) -> tuple[list[dict[str, float]], float]:
     with tempfile.TemporaryDirectory() as folder:
         done = mmx("train", "classify", "--data", data, "--work-dir", folder, *options, "--json")
         return Run(Path(json.loads(done.output)["run"])).history, done.seconds
-
-
-@main.command()
-@data_argument
-@click.option("--epochs", default=10)
-@click.option("--rate", default=1e-3)
-@click.option("--seeds", default=3)
-def peer(data: Path, epochs: int, rate: float, seeds: int) -> None:
-    """A plain timm loop, and then mmx with half of that time. Both give their last accuracy, not their best."""
-    name, rows = load_config("classify")[1]["model"]["backbone"]["model_name"], []
-    for seed in range(seeds):
-        theirs = measure(Path(__file__).with_name("timm_peer.py"), data, name, epochs, rate, seed)
-        history, seconds = train(data, "--time", f"{theirs.seconds / 2:.1f}s", "--seed", seed)
-        rows.append((float(theirs.output), theirs.seconds, history[-1]["accuracy"], seconds))
-        print("timm {:.1%} in {:.0f} s, mmx {:.1%} in {:.0f} s".format(*rows[-1]), flush=True)
-    print("Mean: timm {:.1%} in {:.0f} s, mmx {:.1%} in {:.0f} s".format(*np.mean(rows, axis=0)))
 
 
 @main.command()

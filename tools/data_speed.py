@@ -7,37 +7,15 @@ import time
 from pathlib import Path
 
 import click
-import numpy as np
+from bench.simulation import COPY_EVERY, simulate
 from machine import measure, mmx, processor
-from PIL import Image
 
-from mmx.data import Box, Dataset, Sample
 from mmx.data.cache import SETTLED_SECONDS
 from mmx.data.writing import writers
 
-CLASSES, BOXES, COPY_EVERY = 20, 7, 50
 OPEN = (
     "import sys; from mmx.data.opening import open_dataset as o; print(sum(map(len, o(sys.argv[1]).splits.values())))"
 )
-
-
-def simulate(folder: Path, images: int, side: int) -> Dataset:
-    """Every tenth image is for validation, and every fiftieth a mirrored, dimmed copy of a training image."""
-    rng = np.random.default_rng(0)
-    dataset = Dataset([f"class {label}" for label in range(CLASSES)], {"train": [], "val": []}, task="detection")
-    folder.mkdir()
-    for index in range(images):
-        if index % COPY_EVERY != COPY_EVERY - 1:
-            coarse = Image.fromarray(rng.integers(0, 256, (20, 20, 3), np.uint8))
-            picture = coarse.resize((side, side), Image.Resampling.BICUBIC)
-        else:
-            picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT).point(lambda value: 255 * (value / 255) ** 1.5)
-        picture.save(path := folder / f"{index}.jpg")
-        rows = (rng.uniform(0.05, 0.5, (BOXES, 4)) * side).round().tolist()
-        boxes = [Box((index + i) % CLASSES, x, y, x + w, y + h) for i, (x, y, w, h) in enumerate(rows)]
-        sample = Sample(str(path), path.name, boxes=boxes, size=(side, side))
-        dataset.splits["val" if index % 10 == 9 else "train"].append(sample)
-    return dataset
 
 
 @click.command(help=__doc__)
@@ -56,7 +34,9 @@ def main(images: str, formats: str, side: int) -> None:
                 time.sleep(SETTLED_SECONDS)
                 steps = {step: measure("-c", OPEN, folder) for step in ("open", "open again")}
                 for step in ("check", "check again") if position == 0 else ():
-                    steps[step] = mmx("data", "check", folder, "--out", Path(scratch, "page"), "--json")
+                    steps[step] = mmx(
+                        "data", "check", folder, "--out", Path(scratch, "page"), "--json", statuses=(0, 1)
+                    )
                     leaks = sum(problem["kind"] == "leak" for problem in json.loads(steps[step].output)["problems"])
                 figures = "; ".join(f"{key} {run.seconds:.1f} s, {run.megabytes:.0f} MB" for key, run in steps.items())
                 found = f"; {leaks} of {number // COPY_EVERY} leaks" if position == 0 else ""

@@ -1,48 +1,77 @@
 """What the benchmarks share: naming the processor, and running a command with its time and memory measured."""
 
+import json
+import os
 import platform
 import re
+import shlex
 import subprocess
 import sys
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mmx.machine import usable_cores
+from mmx.messages import count
+
+
+def has_bfloat16() -> bool:
+    return "bf16" in _cpu_info()
 
 
 def processor() -> str:
-    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    fields = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", info, re.MULTILINE))
+    fields = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", _cpu_info(), re.MULTILINE))
     name = f"{fields['model name']} (family {fields['cpu family']})" if len(fields) == 2 else platform.processor()
-    return f"{name}, {usable_cores()} cores, {'with' if 'bf16' in info else 'no'} bfloat16"
+    return f"{name}, {count(usable_cores(), 'core')}, {'with' if has_bfloat16() else 'no'} bfloat16"
+
+
+def _cpu_info() -> str:
+    return Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
 
 
 @dataclass(frozen=True)
 class Measured:
+    """`started` is a time of day, as `time.time` gives it."""
+
     output: str
+    started: float
     seconds: float
     megabytes: float
+
+    @property
+    def answer(self) -> Any:
+        """The JSON on its last line."""
+        return json.loads(self.output.splitlines()[-1])
 
 
 # A process's peak memory counts what its parent held when it started, so a small process stands between.
 _WATCHER = """
 import os, subprocess, sys, time
-started = time.perf_counter()
+started = time.time()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
-print(f"\\n{os.waitstatus_to_exitcode(status)} {time.perf_counter() - started} {usage.ru_maxrss}", end="")
+print(f"\\n{os.waitstatus_to_exitcode(status)} {started} {time.time() - started} {usage.ru_maxrss}", end="")
 """
 
 
-def measure(*arguments: object, python: object = sys.executable) -> Measured:
-    """Run Python with these arguments in a process of its own."""
+def measure(
+    *arguments: object,
+    python: object = sys.executable,
+    env: Mapping[str, str] | None = None,
+    statuses: Container = (0,),
+) -> Measured:
+    """Run Python with these arguments in a process of its own. `env` adds to this one's variables."""
     command = list(map(str, (python, *arguments)))
-    printed = subprocess.run([sys.executable, "-S", "-c", _WATCHER, *command], stdout=subprocess.PIPE, text=True).stdout
-    output, _, figures = printed.rpartition("\n")
-    status, seconds, memory = map(float, figures.split())
-    if status not in (0, 1) or not output:
-        raise SystemExit(f"Failed: {' '.join(command)}")
-    return Measured(output, seconds, memory / (2**20 if sys.platform == "darwin" else 2**10))
+    variables = {**os.environ, **(env or {})}
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _WATCHER, *command], capture_output=True, text=True, env=variables
+    )
+    output, _, figures = done.stdout.rpartition("\n")
+    status, started, seconds, memory = map(float, figures.split())
+    if status not in statuses:
+        raise SystemExit(f"{done.stderr[-3000:]}\nFailed: {shlex.join(command)}")
+    return Measured(output.strip(), started, seconds, memory / (2**20 if sys.platform == "darwin" else 2**10))
 
 
-def mmx(*arguments: object) -> Measured:
-    return measure("-m", "mmx_cli", *arguments)
+def mmx(*arguments: object, **options: Any) -> Measured:
+    return measure("-m", "mmx_cli", *arguments, **options)

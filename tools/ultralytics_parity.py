@@ -14,8 +14,8 @@ import torch
 import mmx
 
 MODELS = [*(f"yolov8{scale}" for scale in "nsmlx"), *(f"yolov10{scale}" for scale in "nsmblx")]
-CONFIGS = {"yolov8": "crosswalk_yolov8", "yolov10": "vdvwc_se_yolov10"}
-PEER_SIDE = Path(__file__).with_name("ultralytics_outputs.py")
+CONFIGS = {"yolov8": "yolov8", "yolov10": "vdvwc_se_yolov10"}
+PEER_SIDE = Path(__file__).parent / "peers/ultralytics_outputs.py"
 
 
 def ours(checkpoint: Path, name: str, size: int) -> dict:

@@ -59,7 +59,7 @@ def convert(contents: Any) -> Weights | None:
         scale = "b"
     names = model.state.get("names") or {}
     size = (contents.get("train_args") or {}).get("imgsz")
-    config = "crosswalk_yolov8.py" if version == 8 else "vdvwc_se_yolov10.py"
+    config = "yolov8.py" if version == 8 else "vdvwc_se_yolov10.py"
     return Weights(
         tensors,
         f"Ultralytics YOLOv{version}{scale}",

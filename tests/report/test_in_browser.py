@@ -80,3 +80,7 @@ def test_a_detectors_pages(browser, detector, shapes, trained_detector):
     run = mmx.train(detector, data=shapes, cfg_options={"data.rename": names}).run
     check(browser, mmx.test(run, show=True).report, ODD_NAMES[:2])
     check(browser, mmx.compare(trained_detector.run, run).report, ODD_NAMES[:2])
+
+
+def test_a_search(browser, config, stripes):
+    check(browser, mmx.tune(config, data=stripes, trials=4, epochs=1, study=ODD_NAMES[0]).report)

@@ -1,24 +1,15 @@
-"""`mmx eval` against pycocotools on simulated COCO files: whole processes, from the files to the figures, in turns."""
+"""`mmx eval` against pycocotools on simulated COCO files: whole processes, from the files to the figures."""
 
 import json
-import statistics
-import tempfile
 from pathlib import Path
 
-import click
 import numpy as np
-from machine import measure, mmx, processor
+from machine import mmx
 
-CLASSES, BOXES = 80, 7
-PEER = """
-import sys
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
-truth = COCO(sys.argv[1])
-run = COCOeval(truth, truth.loadRes(sys.argv[2]), "bbox")
-run.evaluate(), run.accumulate(), run.summarize()
-print(run.stats.tolist())
-"""
+from bench.setting import Setting, median
+from bench.tables import Table
+
+IMAGES, PREDICTIONS, CLASSES, BOXES = 5000, 100, 80, 7
 
 
 def simulate(folder: Path, images: int, predictions: int) -> tuple[Path, Path]:
@@ -54,28 +45,19 @@ def simulate(folder: Path, images: int, predictions: int) -> tuple[Path, Path]:
     return paths
 
 
-@click.command(help=__doc__)
-@click.option("--images", default=5000)
-@click.option("--predictions", default=100, help="For each image.")
-@click.option("--rounds", default=3)
-def main(images: int, predictions: int, rounds: int) -> None:
-    ratios = []
-    with tempfile.TemporaryDirectory() as folder:
-        labels, results = simulate(Path(folder), images, predictions)
-        for _ in range(rounds):
-            ours, peer = (
-                mmx("eval", "--data", labels, "--predictions", results, "--json"),
-                measure("-c", PEER, labels, results),
-            )
-            figures = list(json.loads(ours.output)["metrics"].values())[:12]
-            difference = np.abs(np.subtract(figures, json.loads(peer.output.splitlines()[-1]))).max()
-            ratios.append(peer.seconds / ours.seconds)
-            print(
-                f"mmx {ours.seconds:.1f} s, {ours.megabytes:.0f} MB; pycocotools {peer.seconds:.1f} s, "
-                f"{peer.megabytes:.0f} MB; greatest difference {difference:.0e}"
-            )
-    print(f"Median {statistics.median(ratios):.1f} times as fast on {processor()}")
-
-
-if __name__ == "__main__":
-    main()
+def run(setting: Setting) -> list[Table]:
+    files = simulate(setting.scratch(), IMAGES, PREDICTIONS)
+    runs = setting.in_turns(
+        {
+            "pycocotools": lambda: setting.peers.run("pycocotools", "coco_eval.py", *files),
+            "`mmx eval`": lambda: mmx("eval", "--data", files[0], "--predictions", files[1], "--json"),
+        }
+    )
+    theirs, ours = runs.values()
+    figures = list(json.loads(ours[0].output)["metrics"].values())[:12]
+    table = Table(f"{IMAGES * PREDICTIONS:,} boxes, {CLASSES} classes", "Time", "Peak memory", "Speed")
+    for name, own in runs.items():
+        speed = median(theirs, "seconds") / median(own, "seconds")
+        table.add(name, f"{median(own, 'seconds'):.1f} s", f"{median(own, 'megabytes'):.0f} MB", f"{speed:.1f}")
+    table.note = f"The twelve COCO figures agree to {np.abs(np.subtract(figures, theirs[0].answer)).max():.0e}."
+    return [table]

@@ -32,7 +32,9 @@ def main(data: Path, name: str, epochs: int, rate: float, seed: int) -> None:
             schedule.step()
     model.eval()
     with torch.no_grad():
-        print(torch.cat([model(images).argmax(dim=1) == labels for images, labels in validation]).float().mean().item())
+        print(
+            torch.cat([model(images).argmax(dim=1) == labels for images, labels in validation]).double().mean().item()
+        )
 
 
 if __name__ == "__main__":

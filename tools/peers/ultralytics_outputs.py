@@ -1,9 +1,7 @@
-"""The peer's side of ultralytics_parity.py and predict_speed.py, run with the Python of the peer's environment."""
+"""The peer's side of ultralytics_parity.py, run with the Python of the peer's environment."""
 
-import json
 import os
 import sys
-import time
 from pathlib import Path
 
 os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
@@ -51,34 +49,6 @@ def validate(checkpoint: str, copy: str, folder: str, size: str) -> None:
     print(f"By the peer's own metric: map {scores.box.map:.4f}, map50 {scores.box.map50:.4f}")
 
 
-def export(checkpoint: str, copy: str, size: str) -> None:
-    files = {"default": checkpoint, "torch on all cores": checkpoint}
-    quantised = {"format": "openvino", "int8": True, "data": str(Path(copy, "data.yaml"))}
-    for name, options in {
-        "onnx": {"format": "onnx"},
-        "openvino": {"format": "openvino"},
-        "openvino INT8": quantised,
-    }.items():
-        files[name] = str(YOLO(checkpoint).export(imgsz=int(size), **options))
-    Path(checkpoint).with_name("exports.json").write_text(json.dumps(files))
-
-
-def timed(model: str, listing: str, size: str, conf: str, name: str) -> None:
-    peer, paths = YOLO(model, task="detect"), json.loads(Path(listing).read_text())
-
-    def boxes_in(chosen: list[str]) -> int:
-        return sum(len(peer.predict(path, imgsz=int(size), conf=float(conf))[0].boxes) for path in chosen)
-
-    boxes_in(paths[:8])
-    if name == "torch on all cores":
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
-    started = time.perf_counter()
-    boxes = boxes_in(paths)
-    print((time.perf_counter() - started) * 1000 / len(paths), boxes)
-
-
 if __name__ == "__main__":
     settings.update(sync=False)
-    # Without this module, OpenVINO sends no telemetry.
-    sys.modules["openvino_telemetry"] = None
-    {"raw": raw, "validate": validate, "export": export, "time": timed}[sys.argv[1]](*sys.argv[2:])
+    {"raw": raw, "validate": validate}[sys.argv[1]](*sys.argv[2:])

@@ -1,9 +1,9 @@
-"""YOLOv8n from random weights, with a recipe for minutes on a CPU. Needs --data."""
+"""YOLOv8n from random weights, at 320 pixels, with a recipe for minutes on a CPU. Needs --data."""
 
 _base_ = "mmx::_base_/yolo.py"
 
 preprocess = dict(resize=320)
-model = dict(scale="n", bbox_head=dict(class_weight=1.0), test_cfg=dict(nms_pre=1000, max_per_img=100))
+model = dict(scale="n", bbox_head=dict(class_weight=1.0), test_cfg=dict(nms_pre=3000))
 train_dataloader = dict(
     batch_size=8,
     dataset=dict(

@@ -1,0 +1,41 @@
+"""How the benchmark reaches its figures. Nothing here is timed."""
+
+from importlib import import_module
+
+import pytest
+
+from support import ROOT, write
+
+
+@pytest.fixture
+def tool(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    return import_module
+
+
+@pytest.mark.parametrize(
+    ("needed", "tried", "ratio"),
+    [(1, [25, 50, 100], 16), (40, [25, 50, 100], 8), (100, [50, 100], 4), (190, [100, 141, 200], 2)],
+)
+def test_the_ratio_is_that_of_the_shortest_run_that_reached_the_goal(tool, needed, tried, ratio):
+    setting = tool("bench.setting")
+    attempts = setting.search_time(lambda seconds: setting.Attempt(seconds, seconds / needed, ""), 1, 100, 400)
+    assert [round(each.seconds) for each in attempts] == tried
+    assert setting.speed_up(attempts, 1, 400) == pytest.approx(ratio)
+    assert setting.speed_up(attempts, 1000, 400) is None
+
+
+def test_a_suite_replaces_only_its_own_tables(tool, tmp_path):
+    tables, page = tool("bench.tables"), write(tmp_path / "page.md", "Before\n<!-- a -->old<!-- /a -->\nAfter\n")
+    table = tables.Table("Side", "Ratio")
+    table.add(r"C:\1", tables.verdict(1.49, 1.5))
+    for suite in "aba":
+        tables.write_section(page, suite, [table], "Machine")
+    body = "\n\n| Side | Ratio |\n|---|---|\n| C:\\1 | **1.49**; misses 1.5 |\n\nMachine\n\n"
+    assert page.read_text() == f"Before\n<!-- a -->{body}<!-- /a -->\nAfter\n\n<!-- b -->{body}<!-- /b -->\n"
+
+
+def test_the_benchmark_loads_and_a_crash_is_no_measurement(tool):
+    assert "scaling" in tool("benchmark").SUITES
+    with pytest.raises(SystemExit, match="ZeroDivisionError"):
+        tool("machine").measure("-c", "print(1); 1 / 0")

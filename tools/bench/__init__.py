@@ -1,0 +1,1 @@
+"""The suites of benchmark.py. Each has a `run(setting)` that returns its tables."""

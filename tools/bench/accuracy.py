@@ -1,0 +1,106 @@
+"""The time that mmx needs for the accuracy that a peer reaches."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from machine import mmx
+
+from bench.setting import SIZE, Attempt, Setting, first_time, search_time, speed_up
+from bench.tables import Table, verdict
+from mmx.config.loading import load_config
+from mmx.data.opening import open_dataset
+from mmx.preprocess import Preprocess, read_framed
+
+BOX_SETS = ("bccd", "crosswalk")
+YOLOS = {"yolov8n": "YOLOv8n", "yolo26n": "YOLO26n"}
+YOLO_SECONDS, ACONVNET_SECONDS = 600, 3600
+TIMM_EPOCHS, TIMM_RATE = 10, 1e-3
+
+
+def _add(table: Table, name: str, attempts: Sequence[Attempt], goal: float, seconds: float, target: float) -> None:
+    ratio = speed_up(attempts, goal, seconds)
+    runs = "; ".join(f"{each.score:.2%} in {each.seconds:.0f} s" for each in attempts)
+    table.add(name, runs, verdict(ratio, target) if ratio else f"Not reached; misses {target:g}")
+
+
+def trained_yolo(setting: Setting, name: str, data: str) -> dict[str, Any]:
+    """Its `weights`, and its `map`: by COCO's rule as for mmx, or by its own where that gives more."""
+
+    def train(folder: Path) -> dict[str, Any]:
+        copy, minutes = setting.copy(data, "yolo"), YOLO_SECONDS * setting.length / 60
+        given = {"name": name, "data": copy / "data.yaml", "size": SIZE, "minutes": minutes, "folder": folder}
+        found = setting.peers.ultralytics("train", **given).answer
+        scores = [found["own_map"]]
+        if any(Path(found["predictions"]).glob("*.txt")):
+            scored = mmx("eval", "--data", copy, "--split", "val", "--predictions", found["predictions"], "--json")
+            scores.append(json.loads(scored.output)["metrics"]["map"])
+        return {**found, "map": max(scores)}
+
+    setting.peers.python("ultralytics")
+    return setting.once(f"ultralytics-{name}-{data}", train)
+
+
+def detectors(setting: Setting) -> list[Table]:
+    seconds, tables = YOLO_SECONDS * setting.length, []
+    for data in BOX_SETS:
+        tables.append(table := Table(f"On `{data}`", "mAP50-95", "Times as fast"))
+        goals = {name: trained_yolo(setting, name, data)["map"] for name in YOLOS}
+        for name, goal in goals.items():
+            table.add(f"Ultralytics {YOLOS[name]}", f"{goal:.2%} in {seconds:.0f} s", "")
+        for config, against, goal, target in (
+            ("detect", "the better", max(goals.values()), 4),
+            ("yolov8_scratch", "YOLOv8n", goals["yolov8n"], 2),
+        ):
+            attempts = search_time(
+                partial(setting.attempt, config, data, metric="map"), goal, first_time(seconds, target), seconds
+            )
+            _add(table, f"`{config}.py`, against {against}", attempts, goal, seconds, target)
+    return tables
+
+
+def photos(setting: Setting) -> list[Table]:
+    network, epochs = load_config("classify")[1]["model"]["backbone"]["model_name"], round(TIMM_EPOCHS * setting.length)
+
+    def train(folder: Path) -> tuple[float, float]:
+        done = setting.peers.run("timm", "timm_loop.py", setting.data / "flowers", network, epochs or 1, TIMM_RATE, 0)
+        return done.answer, done.seconds
+
+    setting.peers.python("timm")
+    goal, seconds = setting.once("timm-flowers", train)
+    table = Table("On `flowers`", "Accuracy", "Times as fast")
+    table.add("A plain timm loop", f"{goal:.2%} in {seconds:.0f} s", "")
+    attempt = partial(setting.attempt, "classify", "flowers", metric="accuracy")
+    _add(table, "`classify.py`", search_time(attempt, goal, first_time(seconds, 2), seconds), goal, seconds, 2)
+    return [table]
+
+
+def radar(setting: Setting) -> list[Table]:
+    seconds = ACONVNET_SECONDS * setting.length
+
+    def train(folder: Path) -> dict[str, Any]:
+        spec, arrays = Preprocess(channels=1, depth="peak", crop=100), {}
+        for split, samples in open_dataset(setting.data / "mstar").splits.items():
+            arrays[split] = np.stack([read_framed(sample.path, spec)[0][..., 0] for sample in samples])
+            arrays[f"{split}_labels"] = np.array([sample.label for sample in samples])
+        np.savez(folder / "chips.npz", **arrays)
+        return setting.peers.run("torch", "aconvnet.py", folder / "chips.npz", seconds).answer
+
+    published = setting.once("aconvnet-mstar", train)
+    goal, table = published["accuracy"], Table("On MSTAR SOC", "Test accuracy", "Times as fast")
+    table.add("AConvNet's published recipe", f"{goal:.2%} in {seconds:.0f} s", "")
+    attempt = partial(setting.attempt, "mstar_aconvnet", "mstar", metric="accuracy", on_test=True)
+    _add(
+        table,
+        "`mstar_aconvnet.py`",
+        search_time(attempt, goal, first_time(seconds, 30), seconds / 4),
+        goal,
+        seconds,
+        30,
+    )
+    curve = ", ".join(f"{accuracy:.1%}" for accuracy in published["by_epoch"])
+    table.note = f"The published recipe saw {published['patches']:,} patches. By epoch it had {curve}."
+    return [table]

@@ -1,0 +1,34 @@
+"""Results as Markdown, and their place in the manual."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmx.files import write_text
+
+
+class Table:
+    def __init__(self, *headings: str) -> None:
+        self.rows, self.note = [headings], ""
+
+    def add(self, *cells: str) -> None:
+        self.rows.append(cells)
+        print(" | ".join(cells), flush=True)
+
+    def __str__(self) -> str:
+        lines = [f"| {' | '.join(row)} |" for row in self.rows]
+        return "\n".join([lines[0], "|" + "---|" * len(self.rows[0]), *lines[1:], "", self.note]).strip()
+
+
+def verdict(ratio: float, target: float | None) -> str:
+    """`ratio` is how many times as fast mmx is."""
+    return f"**{ratio:.2f}**" + (f"; {'meets' if ratio >= target else 'misses'} {target:g}" if target else "")
+
+
+def write_section(page: Path, suite: str, tables: Sequence[Table], footer: str) -> None:
+    """Between the suite's two marks, which a page that lacks them gets at its end."""
+    start, end = f"<!-- {suite} -->", f"<!-- /{suite} -->"
+    text = page.read_text("utf-8") if page.exists() else ""
+    text += "" if start in text else f"\n{start}{end}\n"
+    section = "\n\n".join([start, *map(str, tables), footer, end])
+    write_text(page, re.sub(f"{start}.*?{end}", lambda _: section, text, flags=re.DOTALL))

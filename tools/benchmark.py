@@ -1,0 +1,55 @@
+"""Measures mmx beside its peers on the same cores, and writes the tables of docs/speed.md.
+
+DATA holds the folders bccd, crosswalk, flowers and mstar. All suites take about three hours on two cores. To give both
+sides fewer cores, start it with taskset.
+"""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+from bench import accuracy, prediction, scaling, scoring, training
+from bench.setting import Setting
+from bench.tables import write_section
+from machine import processor
+
+from mmx.files import cache_dir
+from mmx.messages import log
+
+SUITES = {
+    "detectors": accuracy.detectors,
+    "photos": accuracy.photos,
+    "radar": accuracy.radar,
+    "throughput": training.throughput,
+    "first-step": training.first_step,
+    "prediction": prediction.run,
+    "scoring": scoring.run,
+    "scaling": scaling.run,
+}
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--only", multiple=True, type=click.Choice(list(SUITES)), help="A suite to run. Default: all.")
+@click.option("--work", type=Path, help="For the peers and finished trainings, which are reused. Default: mmx's cache.")
+@click.option("--page", type=Path, default=Path(__file__).parents[1] / "docs/speed.md", help="Where the tables go.")
+@click.option("--rounds", default=3, type=click.IntRange(1), help="Turns for each side of a short measurement.")
+@click.option("--length", default=1.0, type=click.FloatRange(0.01), help="Scales trainings and inputs, for a trial.")
+def main(data: Path, only: tuple[str, ...], work: Path | None, page: Path, rounds: int, length: float) -> None:
+    log.setLevel("ERROR")
+    (work := (work or cache_dir() / "benchmark").absolute()).mkdir(parents=True, exist_ok=True)
+    setting, page = Setting(data, work, rounds, length), page.absolute()
+    for suite in only or SUITES:
+        print(f"{suite}, on {processor()}", flush=True)
+        setting.turns = 0
+        tables = SUITES[suite](setting)
+        versions = ", ".join(
+            [f"Python {platform.python_version()}", f"torch {version('torch')}", *setting.peers.versions()]
+        )
+        method = f" Median of {rounds}." * (setting.turns > 1) + f" At {length:g} of the full length." * (length != 1)
+        write_section(page, suite, tables, f"{processor()}; {versions}.{method}")
+
+
+if __name__ == "__main__":
+    main()

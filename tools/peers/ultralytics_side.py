@@ -1,0 +1,76 @@
+"""Ultralytics' side of the benchmark: `ultralytics_side.py TASK JSON_OF_ITS_ARGUMENTS`. Its last line is JSON.
+
+It writes cache files beside the labels, so `data` is the data.yaml of a copy.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from step_clock import StepClock
+
+# Without this module, OpenVINO sends no telemetry.
+sys.modules["openvino_telemetry"] = None
+
+import torch  # noqa: E402
+from ultralytics import YOLO, settings  # noqa: E402
+
+# Its default adds up the gradients of 64 images, which leaves a run of minutes with a hundred steps.
+BEST_SETTINGS = {"cache": True, "nbs": 16, "val": False, "plots": False, "deterministic": False, "device": "cpu"}
+
+
+def use_every_core(*_: object) -> None:
+    """Left alone, it keeps one idle."""
+    torch.set_num_threads(int(os.environ["BENCHMARK_CORES"]))
+
+
+def new_model(name: str) -> YOLO:
+    model = YOLO(f"{name}.yaml")
+    model.add_callback("on_train_epoch_start", use_every_core)
+    return model
+
+
+def train(name: str, data: str, size: int, minutes: float, folder: str) -> dict[str, Any]:
+    """From random weights. Leaves its boxes on the validation split as YOLO text files."""
+    model = new_model(name)
+    place = {"project": folder, "exist_ok": True, "data": data, "imgsz": size}
+    model.train(time=minutes / 60, name="run", pretrained=False, **place, **BEST_SETTINGS)
+    weights = str(model.trainer.best)
+    scores = YOLO(weights).val(name="val", save_txt=True, save_conf=True, plots=False, **place)
+    return {"weights": weights, "predictions": str(Path(folder, "val/labels")), "own_map": scores.box.map}
+
+
+def steps(name: str, data: str, size: int, number: int, folder: str) -> None:
+    model, clock = new_model(name), StepClock(number)
+    model.add_callback("on_train_batch_end", lambda trainer: clock.tick(trainer.batch_size))
+    model.train(data=data, imgsz=size, project=folder, pretrained=False, **BEST_SETTINGS)
+
+
+def export(weights: str, size: int, options: dict[str, Any]) -> str:
+    return str(YOLO(weights).export(imgsz=size, **options))
+
+
+def predict(model: str, photos: str, size: int, conf: float, batch: int, tuned: bool) -> dict[str, float]:
+    peer = YOLO(model, task="detect")
+
+    def results() -> Any:
+        return peer.predict(photos, imgsz=size, conf=conf, batch=batch, stream=True, verbose=False)
+
+    warming = results()
+    for _ in range(16):
+        next(warming)
+    warming.close()
+    if tuned:
+        use_every_core()
+    started = time.perf_counter()
+    boxes = [len(result.boxes) for result in results()]
+    return {"milliseconds": (time.perf_counter() - started) * 1000 / len(boxes), "boxes": sum(boxes)}
+
+
+if __name__ == "__main__":
+    settings.update(sync=False)
+    task = {"train": train, "steps": steps, "export": export, "predict": predict}[sys.argv[1]]
+    print("\n" + json.dumps(task(**json.loads(sys.argv[2]))))
