@@ -90,8 +90,8 @@ def radar(setting: Setting) -> list[Table]:
         return setting.peers.run("torch", "aconvnet.py", folder / "chips.npz", seconds).answer
 
     published = setting.once("aconvnet-mstar", train)
-    goal, table = published["accuracy"], Table("On MSTAR SOC", "Test accuracy", "Times as fast")
-    table.add("AConvNet's published recipe", f"{goal:.2%} in {seconds:.0f} s", "")
+    goal, table = max(published["by_epoch"]), Table("On MSTAR SOC", "Test accuracy", "Times as fast")
+    table.add("AConvNet's published recipe, its best epoch", f"{goal:.2%} in {seconds:.0f} s", "")
     attempt = partial(setting.attempt, "mstar_aconvnet", "mstar", metric="accuracy", on_test=True)
     _add(
         table,

@@ -42,6 +42,9 @@ class Peers:
         cores = str(usable_cores())
         env = {"PYTHONPATH": str(SCRIPTS), "BENCHMARK_CORES": cores, "YOLO_CONFIG_DIR": str(self.folder)}
         env |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false"} | ({"OMP_NUM_THREADS": cores} if all_cores else {})
+        if peer == "torch":
+            # The bare loop is ours to tune, so it keeps its freed memory as mmx does.
+            env |= {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
         return measure(SCRIPTS / script, *arguments, python=self.python(peer), env=env)
 
     def ultralytics(self, task: str, all_cores: bool = True, **arguments: Any) -> Measured:

@@ -17,13 +17,12 @@ RTMDET, RTMDET_BATCH = "rtmdet/rtmdet_tiny_8xb32-300e_coco.py", 4
 
 def _clock(steps: int) -> list[str]:
     """In the place of a default hook that draws nothing in training."""
-    hook = "default_hooks.visualization"
-    return ["custom_imports.imports=[step_hook]", f"{hook}.type=StepHook", f"{hook}.steps={steps}"]
+    return ["default_hooks.visualization.type=StepHook", f"default_hooks.visualization.steps={steps}"]
 
 
 def _ours(setting: Setting, steps: int, data: str, *options: object) -> Measured:
     place = "--data", setting.data / data, "--work-dir", setting.scratch()
-    changed = "--cfg-options", *_clock(steps)
+    changed = "--cfg-options", "custom_imports.imports=[step_hook]", *_clock(steps)
     return mmx("train", *options, *place, *precision(), *changed, env={"PYTHONPATH": str(SCRIPTS)})
 
 
@@ -47,8 +46,10 @@ def _stock(setting: Setting, steps: int, data: str) -> Measured:
         **dict.fromkeys(("model.backbone.init_cfg", "val_cfg", "val_dataloader", "val_evaluator")),
     }
     options = "--cfg-options", *_clock(steps), *(f"{key}={value}" for key, value in changes.items())
-    script, config = shipped / "tools/train.py", shipped / "configs" / RTMDET
-    return setting.peers.run("mmdet", script, config, "--work-dir", setting.scratch(), *options)
+    # Its script reads custom_imports before --cfg-options.
+    config, base = setting.scratch() / "timed.py", str(shipped / "configs" / RTMDET)
+    config.write_text(f"_base_ = {base!r}\ncustom_imports = dict(imports=['step_hook'])\n")
+    return setting.peers.run("mmdet", shipped / "tools/train.py", config, "--work-dir", config.parent, *options)
 
 
 def throughput(setting: Setting) -> list[Table]:

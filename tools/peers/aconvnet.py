@@ -1,4 +1,4 @@
-"""AConvNet's published recipe as a bare PyTorch loop, stopped after a time. Prints its test accuracy as JSON.
+"""AConvNet's published recipe as a bare PyTorch loop, stopped after a time. Prints its test accuracies as JSON.
 
 Usage: aconvnet.py CHIPS.npz SECONDS. The file holds each chip's central 100 x 100 pixels, so no time goes on reading.
 """
@@ -65,7 +65,7 @@ def main(file: str, seconds: float) -> None:
         schedule.step()
         curve.append(accuracy(model, data["test"], data["test_labels"]))
         print(f"{spent:.0f} s, {patches} patches: {curve[-1]:.2%}", file=sys.stderr, flush=True)
-    print(json.dumps({"accuracy": curve[-1], "by_epoch": curve, "patches": patches, "seconds": spent}))
+    print(json.dumps({"by_epoch": curve, "patches": patches}))
 
 
 if __name__ == "__main__":
