@@ -28,7 +28,7 @@ train_dataloader = dict(
 )
 val_dataloader = dict(batch_size=16)
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=1e-4, weight_decay=0.01, fused=True),
+    optimizer=dict(type="AdamW", lr=1e-4, weight_decay=0.01),
     paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.15, anneal_strategy="linear", convert_to_iter_based=True)

@@ -36,7 +36,7 @@ train_dataloader = dict(
     ),
 )
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True),
+    optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05),
     paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.05, anneal_strategy="linear", convert_to_iter_based=True)

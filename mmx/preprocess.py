@@ -135,10 +135,14 @@ def frame(image: np.ndarray, spec: Preprocess, margin: int = 0, original: Size |
         image, resized = _middle(image, resized, 2 * max(canvas))
         size = image.shape[1], image.shape[0]
     if resized != size:
-        # Down to half the size, interpolation skips no pixel, and takes a seventh of the time of averaging.
-        method = cv2.INTER_AREA if max(np.divide(size, resized)) > 2 else cv2.INTER_LINEAR
-        image = np.atleast_3d(cv2.resize(image, resized, interpolation=method))
+        image = np.atleast_3d(resize(image, resized))
     return _centred(image, canvas, spec.fill)
+
+
+def resize(image: np.ndarray, size: Size) -> np.ndarray:
+    """Down to half the size, interpolation skips no pixel, and takes a seventh of the time of averaging."""
+    averaged = image.shape[1] > 2 * size[0] or image.shape[0] > 2 * size[1]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if averaged else cv2.INTER_LINEAR)
 
 
 def scale(images: np.ndarray, spec: Preprocess) -> np.ndarray:

@@ -103,7 +103,8 @@ class Stopped:
         earlier, overrides = _overrides(self.manifest), given.get("cfg_options", {})
         if any(key not in overrides and not _is_numbers(value) for key, value in earlier.items()):
             raise MmxError(
-                f"Text could name code, so repeat those --cfg-options:\n{resume_command(self.run, self.manifest)}"
+                f"{shown(self.run.folder)} ({self.manifest['status']}) had --cfg-options with text, which could name "
+                f"code, so give them again yourself:\n{resume_command(self.run, self.manifest)}"
             )
         used = {name for plugin in self.manifest["plugins"].values() for name in plugin["names"]}
         require_plugins(self.manifest, used, shown(self.run.folder))

@@ -19,7 +19,7 @@ model = dict(
     test_cfg=dict(nms_pre=200, max_per_img=20),
 )
 train_dataloader = dict(batch_size=8, dataset=dict(pipeline=[dict(type="RandomLayout", mosaic=0.2, zoom=1.2)]))
-optim_wrapper = dict(optimizer=dict(lr=0.01, fused=True))
+optim_wrapper = dict(optimizer=dict(lr=0.01))
 postprocess = []
 train_cfg = dict(max_epochs=1)
 """

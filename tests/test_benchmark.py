@@ -23,6 +23,7 @@ def test_the_ratio_is_that_of_the_shortest_run_that_reached_the_goal(tool, neede
     assert [round(each.seconds) for each in attempts] == tried
     assert setting.speed_up(attempts, 1, 400) == pytest.approx(ratio)
     assert setting.speed_up(attempts, 1000, 400) is None
+    assert setting.search_time(lambda seconds: setting.Attempt(seconds, seconds / 18, ""), 1, 10, 55)[-1].score > 1
 
 
 def test_a_suite_replaces_only_its_own_tables(tool, tmp_path):

@@ -33,13 +33,15 @@ SUITES = {
 @click.argument("data", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(SUITES)), help="A suite to run. Default: all.")
 @click.option("--work", type=Path, help="For the peers and finished trainings, which are reused. Default: mmx's cache.")
-@click.option("--page", type=Path, default=Path(__file__).parents[1] / "docs/speed.md", help="Where the tables go.")
+@click.option("--page", type=Path, help="Where the tables go. Default: docs/speed.md, at the full length only.")
 @click.option("--rounds", default=3, type=click.IntRange(1), help="Turns for each side of a short measurement.")
 @click.option("--length", default=1.0, type=click.FloatRange(0.01), help="Scales trainings and inputs, for a trial.")
-def main(data: Path, only: tuple[str, ...], work: Path | None, page: Path, rounds: int, length: float) -> None:
+def main(data: Path, only: tuple[str, ...], work: Path | None, page: Path | None, rounds: int, length: float) -> None:
+    if length != 1 and not page:
+        raise click.UsageError("A trial's figures don't belong in the manual. Give it a --page of its own.")
     log.setLevel("ERROR")
     (work := (work or cache_dir() / "benchmark").absolute()).mkdir(parents=True, exist_ok=True)
-    setting, page = Setting(data, work, rounds, length), page.absolute()
+    setting, page = Setting(data, work, rounds, length), page or Path(__file__).parents[1] / "docs/speed.md"
     for suite in only or SUITES:
         print(f"{suite}, on {processor()}", flush=True)
         setting.turns = 0
@@ -47,7 +49,7 @@ def main(data: Path, only: tuple[str, ...], work: Path | None, page: Path, round
         versions = ", ".join(
             [f"Python {platform.python_version()}", f"torch {version('torch')}", *setting.peers.versions()]
         )
-        method = f" Median of {rounds}." * (setting.turns > 1) + f" At {length:g} of the full length." * (length != 1)
+        method = f" Median of {rounds}." * (setting.turns > 1)
         write_section(page, suite, tables, f"{processor()}; {versions}.{method}")
 
 

@@ -17,7 +17,8 @@ from mmx.messages import count
 
 
 def has_bfloat16() -> bool:
-    return "bf16" in _cpu_info()
+    """From the flags that `mmx train --amp` goes by, without the wait for torch."""
+    return bool(re.search("avx512_bf16|amx_tile", _cpu_info()))
 
 
 def processor() -> str:

@@ -7,7 +7,7 @@ model = dict(
 )
 # The square root keeps a few bright scatterers from drowning the outline and the shadow.
 preprocess = dict(channels=1, depth="peak", crop=88, power=0.5)
-optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True))
+optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05))
 param_scheduler = dict(type="OneCycleLR", pct_start=0.1, anneal_strategy="linear", convert_to_iter_based=True)
 tune = {
     "optim_wrapper.optimizer.lr": dict(low=5e-4, high=1e-2, log=True),

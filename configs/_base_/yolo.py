@@ -20,7 +20,7 @@ train_dataloader = dict(
     ),
 )
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=2e-3, weight_decay=5e-4, fused=True),
+    optimizer=dict(type="AdamW", lr=2e-3, weight_decay=5e-4),
     paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0),
     clip_grad=dict(max_norm=10),
 )

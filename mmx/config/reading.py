@@ -22,6 +22,8 @@ def read_config(path: Path) -> Settings:
     from mmx.openmmlab import configs
 
     configs.patch()
+    if path.suffix in (".pt", ".pth"):
+        raise MmxError(f"{shown(path)} holds weights, not a config. Name one, such as yolov8.py, and add --weights.")
     if path.suffix not in (".py", ".json", ".yaml", ".yml"):
         raise MmxError(f"{shown(path)} is not a config: its name should end in .py, .json or .yaml.")
     try:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.optim.adamw import adamw
 
+from mmx.errors import MmxError
+
 # Of the published polynomial x (a + b x² + c x⁴), which takes singular values from (0, 1] towards 1.
 _A, _B, _C = 3.4445, -4.775, 2.0315
 _ITERATIONS = 4
@@ -50,6 +52,8 @@ class ConvMuon(torch.optim.Optimizer):
     def __init__(
         self, params: Iterable[Any], lr: float = 6e-3, weight_decay: float = 0.05, momentum: float = 0.9
     ) -> None:
+        if min(lr, weight_decay) < 0 or not 0 <= momentum < 1:
+            raise MmxError("ConvMuon's lr and weight_decay must be 0 or more, and its momentum from 0 to under 1.")
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()

@@ -57,6 +57,11 @@ class QuietRunner(Runner):
             key = repr({**group, "params": None})
             groups.setdefault(key, {**group, "params": []})["params"] += group["params"]
         wrapper.optimizer.param_groups[:] = groups.values()
+        # On the CPU, torch's default is a Python loop over the tensors, which takes several times as long.
+        if self.device.type == "cpu" and type(wrapper.optimizer) in (torch.optim.Adam, torch.optim.AdamW):
+            for group in groups.values():
+                if group["fused"] is None and not (group["foreach"] or group["differentiable"]):
+                    group["fused"] = True
         return wrapper
 
     def dump_config(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 
 from mmx.errors import MmxError, did_you_mean
-from mmx.openmmlab.opencv import cv2
+from mmx.preprocess import resize
 
 Results = dict[str, Any]
 
@@ -56,11 +56,9 @@ class RandomCenterZoom(BaseTransform):
         source, target = _whole(shown, sides), _whole((shown - start) / window * size, size)
         factors = (target[1] - target[0]) / (source[1] - source[0])
         part = image[source[0, 1] : source[1, 1], source[0, 0] : source[1, 0]]
-        # Averaging is slow, and only a large reduction needs it.
-        method = cv2.INTER_AREA if factors.min() < 0.5 else cv2.INTER_LINEAR
         canvas = np.full((size, size, *image.shape[2:]), results.get("pad_value", 0), image.dtype)
         region = canvas[target[0, 1] : target[1, 1], target[0, 0] : target[1, 0]]
-        region[:] = cv2.resize(part, region.shape[1::-1], interpolation=method).reshape(region.shape)
+        region[:] = resize(part, (region.shape[1], region.shape[0])).reshape(region.shape)
         results.update(img=canvas, img_shape=(size, size), scale_factor=tuple(factors.tolist()))
         if "gt_bboxes" in results:
             self._move_boxes(results, factors, target[0] - source[0] * factors, target)

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -97,6 +98,8 @@ def test_mistakes_in_the_data(config, tmp_path):
 
 def test_other_mistakes():
     assert "Did you mean 'train'" in mistake("trian")
+    Path("best.pt").touch()
+    assert "add --weights" in mistake("train", "best.pt")
     assert "Did you mean 'fusar_aconvnet.py'" in mistake("train", "configs/fusar_aconvent.py")
     assert "--data PATH" in mistake("train", "mstar_aconvnet")
     assert "no run in work_dirs" in mistake("test")

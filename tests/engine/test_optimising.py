@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from mmx import MmxError
 from mmx.engine.averaging import RecentAverage
 from mmx.engine.muon import ConvMuon, orthogonalised
 
@@ -53,6 +54,11 @@ def test_kernels_step_as_in_torchs_muon_and_the_rest_as_in_adamw(layout):
         else:
             # Neither side's singular values are exactly 1.
             assert (own - other.reshape_as(own)).norm() < 0.35 * (own - first).norm()
+
+
+def test_a_momentum_that_would_grow_is_refused():
+    with pytest.raises(MmxError, match="momentum"):
+        ConvMuon(nn.Linear(1, 1).parameters(), momentum=5)
 
 
 def test_the_average_is_the_mean_of_all_steps_with_a_share_of_one():

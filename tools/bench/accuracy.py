@@ -79,18 +79,17 @@ def photos(setting: Setting) -> list[Table]:
 
 
 def radar(setting: Setting) -> list[Table]:
-    seconds = ACONVNET_SECONDS * setting.length
-
     def train(folder: Path) -> dict[str, Any]:
         spec, arrays = Preprocess(channels=1, depth="peak", crop=100), {}
         for split, samples in open_dataset(setting.data / "mstar").splits.items():
             arrays[split] = np.stack([read_framed(sample.path, spec)[0][..., 0] for sample in samples])
             arrays[f"{split}_labels"] = np.array([sample.label for sample in samples])
         np.savez(folder / "chips.npz", **arrays)
-        return setting.peers.run("torch", "aconvnet.py", folder / "chips.npz", seconds).answer
+        return setting.peers.run("torch", "aconvnet.py", folder / "chips.npz", ACONVNET_SECONDS * setting.length).answer
 
     published = setting.once("aconvnet-mstar", train)
-    goal, table = max(published["by_epoch"]), Table("On MSTAR SOC", "Test accuracy", "Times as fast")
+    goal, seconds = max(published["by_epoch"]), published["seconds"]
+    table = Table("On MSTAR SOC", "Test accuracy", "Times as fast")
     table.add("AConvNet's published recipe, its best epoch", f"{goal:.2%} in {seconds:.0f} s", "")
     attempt = partial(setting.attempt, "mstar_aconvnet", "mstar", metric="accuracy", on_test=True)
     _add(

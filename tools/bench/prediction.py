@@ -15,6 +15,7 @@ from bench.tables import Table, verdict
 
 DATA, CONF, BATCH = "crosswalk", 0.25, 8
 _OUR_EXPORTS = {"ONNX": ["onnx"], "OpenVINO": ["openvino"], "OpenVINO INT8": ["openvino", "--int8"]}
+_SAME, _COLD = "That YOLOv8n in mmx", ("ONNX", "OpenVINO INT8")
 _INT8 = {"format": "openvino", "quantize": 8}
 _PEER_EXPORTS: dict[str, dict[str, Any]] = {
     "ONNX": {"format": "onnx"},
@@ -34,10 +35,11 @@ print(json.dumps({"milliseconds": (time.perf_counter() - started) * 1000 / len(b
 
 def _our_export(setting: Setting, name: str, model: str, kind: str, *options: object) -> str:
     def export(folder: Path) -> str:
+        # The peer's exports aren't held to a score either. The table counts each one's boxes.
         given = "--data", setting.data / DATA, "--out", folder, "--max-loss", 1, "--json", *options
         return json.loads(mmx("export", model, "--format", *_OUR_EXPORTS[kind], *given).output)["path"]
 
-    return setting.once(f"export-{name}-{kind}", export)
+    return setting.once(f"{setting.source}/export-{name}-{kind}", export)
 
 
 def _peer_export(setting: Setting, name: str, kind: str) -> str:
@@ -65,29 +67,31 @@ def run(setting: Setting) -> list[Table]:
     trained = setting.attempt("detect", DATA, first_time(YOLO_SECONDS * setting.length, 4), "map").run
     models = {"`detect.py`, torch": trained}
     models |= {f"`detect.py`, {kind}": _our_export(setting, "detect", trained, kind) for kind in _OUR_EXPORTS}
-    same = trained_yolo(setting, "yolov8n", DATA)["weights"], "OpenVINO INT8", "--config", "yolov8"
-    models["Ultralytics' YOLOv8n weights in mmx, OpenVINO INT8"] = _our_export(setting, "yolov8n", *same)
+    same = trained_yolo(setting, "yolov8n", DATA)["weights"]
+    for kind in _COLD:
+        models[f"{_SAME}, {kind}"] = _our_export(setting, "yolov8n", same, kind, "--config", "yolov8")
     ours = {name: partial(measure, "-c", _OUR_SIDE, model, photos, CONF) for name, model in models.items()}
 
-    times = {name: median(own, "milliseconds") for name, own in setting.in_turns(defaults | tuned | ours).items()}
+    runs = setting.in_turns(defaults | tuned | ours)
+    times = {name: median(own, "milliseconds") for name, own in runs.items()}
     default, best = (min(times[name] for name in sides) for sides in (defaults, tuned))
-    table = Table("From file to boxes", "ms an image", "Against its default", "Against its best export")
+    table = Table("From file to boxes", "Boxes found", "ms an image", "Against its default", "Against its best export")
     for name, time in times.items():
         targets = (3, 1.5) if "INT8" in name else (None, None)
         ratios = map(verdict, (default / time, best / time), targets) if name in ours else ("", "")
-        table.add(name, f"{time:.1f}", *ratios)
+        table.add(name, f"{median(runs[name], 'boxes'):.0f}", f"{time:.1f}", *ratios)
     return [table, _cold_start(setting, models, min(photos.iterdir()))]
 
 
 def _cold_start(setting: Setting, models: dict[str, str], photo: Path) -> Table:
     yolo = setting.peers.python("ultralytics").with_name("yolo")
     sides: dict[str, Callable[[], Measured]] = {}
-    for kind in ("ONNX", "OpenVINO INT8"):
+    for kind in _COLD:
         given = f"model={_peer_export(setting, 'yolov8n', kind)}", f"source={photo}", f"imgsz={SIZE}", "save=False"
         sides[f"`yolo predict`, {kind}"] = partial(setting.peers.run, "ultralytics", yolo, "predict", *given)
-        sides[f"`mmx predict`, {kind}"] = partial(mmx, "predict", models[f"`detect.py`, {kind}"], photo)
+        sides[f"`mmx predict`, {kind}"] = partial(mmx, "predict", models[f"{_SAME}, {kind}"], photo)
     runs = setting.in_turns(sides)
-    table = Table("One image from a cold start", "Time", "Peak memory", "Times as fast")
+    table = Table("One image from a cold start, YOLOv8n", "Time", "Peak memory", "Times as fast")
     for name, own in runs.items():
         seconds = median(own, "seconds")
         ratio = verdict(median(runs[name.replace("mmx", "yolo")], "seconds") / seconds, 5) if "mmx" in name else ""

@@ -1,5 +1,6 @@
 """What every suite works with: the data, a folder for results that took long, and the ways to compare two sides."""
 
+import hashlib
 import json
 import statistics
 import tempfile
@@ -47,6 +48,13 @@ class Setting:
     def _temporary(self) -> tempfile.TemporaryDirectory:
         return tempfile.TemporaryDirectory(dir=self.work)
 
+    @cached_property
+    def source(self) -> str:
+        """Names this state of mmx's code, for results that depend on it."""
+        root = Path(__file__).parents[2]
+        files = sorted(file for part in ("mmx", "plugins", "configs") for file in (root / part).rglob("*.py"))
+        return "mmx-" + hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
     def scratch(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._temporary.name))
 
@@ -79,7 +87,7 @@ class Setting:
             tested = on_test and json.loads(machine.mmx("test", folder, "--json").output)["metrics"]
             return Attempt(done.seconds, (tested or Run(folder).history[-1])[metric], str(folder))
 
-        return Attempt(*self.once(f"{config}-{data}-{seconds:.0f}s", train))
+        return Attempt(*self.once(f"{self.source}/{config}-{data}-{seconds:.0f}s", train))
 
 
 def precision() -> list[str]:
@@ -105,7 +113,7 @@ def search_time(attempt: Callable[[float], Attempt], goal: float, first: float, 
     reached = attempts[0].score >= goal
     while (attempts[-1].score >= goal) == reached:
         seconds *= 0.5 if reached else 2**0.5
-        if not _SHORTEST_SECONDS <= seconds <= most:
+        if seconds < _SHORTEST_SECONDS if reached else seconds > most:
             break
         attempts.append(attempt(seconds))
     return sorted(attempts)

@@ -12,6 +12,7 @@ from bench.tables import Table, verdict
 from mmx.data.opening import open_dataset
 
 DATA, STEPS = "crosswalk", 8
+_IMPORTS = "import torch, torchvision, json, time; print(json.dumps({'first_step': time.time()}))"
 RTMDET, RTMDET_BATCH = "rtmdet/rtmdet_tiny_8xb32-300e_coco.py", 4
 
 
@@ -85,7 +86,7 @@ def throughput(setting: Setting) -> list[Table]:
 def first_step(setting: Setting) -> list[Table]:
     runs = setting.in_turns(
         {
-            "`import torch, torchvision`": partial(measure, "-c", "import torch, torchvision"),
+            "`import torch, torchvision`": partial(measure, "-c", _IMPORTS),
             "`mmx train detect.py`": partial(_ours, setting, 0, "bccd", "detect"),
             "`mmx train yolov8_scratch.py`": partial(_ours, setting, 0, "bccd", "yolov8_scratch"),
             "`mmx train classify.py`": partial(_ours, setting, 0, "flowers", "classify"),
@@ -94,8 +95,7 @@ def first_step(setting: Setting) -> list[Table]:
         }
     )
     times = {
-        name: statistics.median(run.answer["first_step"] - run.started if run.output else run.seconds for run in own)
-        for name, own in runs.items()
+        name: statistics.median(run.answer["first_step"] - run.started for run in own) for name, own in runs.items()
     }
     table, imports = Table("To the end of the first step", "Time", "Against the imports"), next(iter(times.values()))
     for name, seconds in times.items():

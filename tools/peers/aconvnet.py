@@ -65,7 +65,7 @@ def main(file: str, seconds: float) -> None:
         schedule.step()
         curve.append(accuracy(model, data["test"], data["test_labels"]))
         print(f"{spent:.0f} s, {patches} patches: {curve[-1]:.2%}", file=sys.stderr, flush=True)
-    print(json.dumps({"by_epoch": curve, "patches": patches}))
+    print(json.dumps({"by_epoch": curve, "patches": patches, "seconds": spent}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A plain timm fine-tuning loop, as its tutorials write it. Prints the last epoch's validation accuracy.
 
-Usage: timm_peer.py DATA MODEL_NAME EPOCHS LEARNING_RATE SEED
+Usage: timm_loop.py DATA MODEL_NAME EPOCHS LEARNING_RATE SEED
 """
 
 import sys
