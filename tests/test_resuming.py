@@ -67,7 +67,7 @@ def test_the_message_says_how_to_go_on(config, stripes):
     assert stopped.exit_code == 1 and "Saved at 53%" in stopped.stderr
     assert mmx.test("work_dirs/tiny/last.pth", show=True).report.exists()
     assert "name it yourself" in mistake("train", "work_dirs/tiny", "--resume")
-    assert "repeat those --cfg-options" in mistake("train", config, "--resume")
+    assert "give them again" in mistake("train", config, "--resume")
     resumed = cli_json(*shlex.split(re.search("To go on: mmx (.*)", stopped.stderr)[1]))
     assert len(Run(Path(resumed["run"])).history) == 3
 
