@@ -1,7 +1,7 @@
 """The time that mmx needs for the accuracy that a peer reaches."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,17 @@ YOLO_SECONDS, ACONVNET_SECONDS = 600, 3600
 TIMM_EPOCHS, TIMM_RATE = 10, 1e-3
 
 
-def _add(table: Table, name: str, attempts: Sequence[Attempt], goal: float, seconds: float, target: float) -> None:
+def _race(
+    table: Table,
+    name: str,
+    attempt: Callable[[float], Attempt],
+    goal: float,
+    seconds: float,
+    target: float,
+    most: float,
+) -> None:
+    """Adds a row for mmx's runs, of `most` seconds at most, against the `goal` that the peer reached in `seconds`."""
+    attempts = search_time(attempt, goal, first_time(seconds, target), most)
     ratio = speed_up(attempts, goal, seconds)
     runs = "; ".join(f"{each.score:.2%} in {each.seconds:.0f} s" for each in attempts)
     table.add(name, runs, verdict(ratio, target) if ratio else f"Not reached; misses {target:g}")
@@ -55,10 +65,8 @@ def detectors(setting: Setting) -> list[Table]:
             ("detect", "the better", max(goals.values()), 4),
             ("yolov8_scratch", "YOLOv8n", goals["yolov8n"], 2),
         ):
-            attempts = search_time(
-                partial(setting.attempt, config, data, metric="map"), goal, first_time(seconds, target), seconds
-            )
-            _add(table, f"`{config}.py`, against {against}", attempts, goal, seconds, target)
+            attempt = partial(setting.attempt, config, data, metric="map")
+            _race(table, f"`{config}.py`, against {against}", attempt, goal, seconds, target, most=seconds)
     return tables
 
 
@@ -74,7 +82,7 @@ def photos(setting: Setting) -> list[Table]:
     table = Table("On `flowers`", "Accuracy", "Times as fast")
     table.add("A plain timm loop", f"{goal:.2%} in {seconds:.0f} s", "")
     attempt = partial(setting.attempt, "classify", "flowers", metric="accuracy")
-    _add(table, "`classify.py`", search_time(attempt, goal, first_time(seconds, 2), seconds), goal, seconds, 2)
+    _race(table, "`classify.py`", attempt, goal, seconds, target=2, most=seconds)
     return [table]
 
 
@@ -92,14 +100,7 @@ def radar(setting: Setting) -> list[Table]:
     table = Table("On MSTAR SOC", "Test accuracy", "Times as fast")
     table.add("AConvNet's published recipe, its best epoch", f"{goal:.2%} in {seconds:.0f} s", "")
     attempt = partial(setting.attempt, "mstar_aconvnet", "mstar", metric="accuracy", on_test=True)
-    _add(
-        table,
-        "`mstar_aconvnet.py`",
-        search_time(attempt, goal, first_time(seconds, 30), seconds / 4),
-        goal,
-        seconds,
-        30,
-    )
+    _race(table, "`mstar_aconvnet.py`", attempt, goal, seconds, target=30, most=seconds / 4)
     curve = ", ".join(f"{accuracy:.1%}" for accuracy in published["by_epoch"])
     table.note = f"The published recipe saw {published['patches']:,} patches. By epoch it had {curve}."
     return [table]
