@@ -30,7 +30,7 @@ MAX_SIDE = 16384
 # What resize="auto" stands for, until training has seen the data.
 USUAL_SIDE = 320
 _MOST_ZOOM = 16
-LEAST_TILE, OVERLAPS = 32, (0.05, 0.75)
+_LEAST_TILE, _LEAST_OVERLAP, _MOST_OVERLAP = 32, 0.05, 0.75
 
 
 @dataclass(frozen=True)
@@ -93,10 +93,7 @@ class Preprocess:
             object.__setattr__(self, "resize", USUAL_SIDE)
         if self.tile == "auto":
             object.__setattr__(self, "tile", None)
-        if not (self.tile is None or (isinstance(self.tile, int) and LEAST_TILE <= self.tile <= MAX_SIDE)):
-            raise MmxError(f"preprocess.tile must be None or {LEAST_TILE} to {MAX_SIDE} pixels, not {self.tile!r}.")
-        if not OVERLAPS[0] <= self.overlap <= OVERLAPS[1]:
-            raise MmxError(f"preprocess.overlap is a share from {OVERLAPS[0]} to {OVERLAPS[1]}, not {self.overlap}.")
+        check_tiles("preprocess.", self.tile, self.overlap)
         if isinstance(self.resize, float) and isinstance(self.crop, int) and 0 < self.resize <= _MOST_ZOOM:
             object.__setattr__(self, "resize", round(self.resize * self.crop))
         for key in ("crop", "resize", "limit", "stride"):
@@ -143,6 +140,16 @@ class Preprocess:
     def _levels(self) -> np.ndarray:
         """What `normalise` makes of each 8-bit value."""
         return _normalised(np.arange(256).reshape(1, 256, 1).repeat(self.channels, axis=2), self)
+
+
+def check_tiles(prefix: str, tile: object, overlap: object) -> None:
+    """`prefix` leads their names in a message, as options or as keys. None is not checked."""
+    if not (tile is None or (isinstance(tile, int | np.integer) and _LEAST_TILE <= int(tile) <= MAX_SIDE)):
+        raise MmxError(f"{prefix}tile is a tile's side, from {_LEAST_TILE} to {MAX_SIDE} pixels, not {tile!r}.")
+    if not (overlap is None or (isinstance(overlap, int | float) and _LEAST_OVERLAP <= overlap <= _MOST_OVERLAP)):
+        raise MmxError(
+            f"{prefix}overlap is a share of the tile's side, from {_LEAST_OVERLAP} to {_MOST_OVERLAP}, not {overlap!r}."
+        )
 
 
 class Placement(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 from mmx.data.records import Size
@@ -11,7 +10,7 @@ from mmx.inference.pipeline import infer
 from mmx.interfaces.extension import Extension, Stage
 from mmx.interfaces.model import LoadedModel
 from mmx.interfaces.task import Task, task_named
-from mmx.preprocess import LEAST_TILE, OVERLAPS
+from mmx.preprocess import check_tiles
 from mmx.tasks.detection.task import Detection
 from mmx.utils.errors import MmxError
 from mmx.utils.nested import Settings
@@ -29,16 +28,8 @@ class Tiling(Extension):
         return Stage(partial(infer, tiled), view=tiled.preprocess.tile) if tiled.preprocess.tile else None
 
     def _changes(self, task: Task) -> dict[str, Any]:
-        changes: dict[str, Any] = {}
-        if (overlap := self.options.get("overlap")) is not None:
-            least, most = OVERLAPS
-            if not (isinstance(overlap, int | float) and least <= overlap <= most):
-                raise MmxError(f"--overlap is a share of the tile's side, from {least} to {most}. It is {overlap}.")
-            changes["overlap"] = float(overlap)
-        if (side := self.options.get("tile")) is not None:
-            if not isinstance(task, Detection):
-                raise MmxError(f"--tile is for detectors, and this is a {task.model_noun}.")
-            if not (isinstance(side, Integral) and int(side) >= LEAST_TILE):
-                raise MmxError(f"--tile is a tile's side in pixels, from {LEAST_TILE} up. It is {side}.")
-            changes["tile"] = int(side)
-        return changes
+        tile, overlap = self.options.get("tile"), self.options.get("overlap")
+        if tile is not None and not isinstance(task, Detection):
+            raise MmxError(f"--tile is for detectors, and this is a {task.model_noun}.")
+        check_tiles("--", tile, overlap)
+        return ({"tile": int(tile)} if tile else {}) | ({"overlap": float(overlap)} if overlap else {})
