@@ -4,10 +4,12 @@ import math
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Hashable
 from contextlib import suppress
+from multiprocessing.context import get_spawning_popen
 from typing import IO, Any
 
 import numpy as np
@@ -32,7 +34,9 @@ class ImageStore:
         self.owner = os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker that is spawned, and not forked, can't share the file."""
+        """A worker that is spawned, and not forked, is handed the open file. Any other copy goes without."""
+        if self.file and (worker := get_spawning_popen()):
+            return {**vars(self), "file": _Inherited(self.file, worker), "mapped": None}
         return {**vars(self), "on_disk": {}, "file": None, "mapped": None}
 
     @property
@@ -70,3 +74,26 @@ class ImageStore:
             self.mapped = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
         image = np.ndarray(shape, dtype, self.mapped, start)
         return {**results, "img": image.copy() if copy else image}
+
+
+class _Inherited:
+    """Unpickles as the open file, in the `worker` that is being started. The file has no name to be opened by."""
+
+    def __init__(self, file: IO[bytes], worker: Any) -> None:
+        if sys.platform == "win32":
+            import msvcrt
+
+            self.handle = worker.duplicate_for_child(msvcrt.get_osfhandle(file.fileno()))
+        else:
+            self.handle = worker.DupFd(worker.duplicate_for_child(file.fileno()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_inherited, (self.handle,)
+
+
+def _open_inherited(handle: Any) -> IO[bytes]:
+    if sys.platform == "win32":
+        import msvcrt
+
+        return open(msvcrt.open_osfhandle(handle, os.O_RDONLY), "rb")
+    return open(handle.detach(), "rb")

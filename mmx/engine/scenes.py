@@ -29,12 +29,15 @@ class ScenePixels:
         key = window.scene.sample.digest
         if (kept := self.store.get(key, copy=False)) is not None:
             return kept["img"]
-        if not (self.latest and self.latest[0] == key):
-            pixels = decode_image(read_bytes(window.path), window.path, literal=self.spec.literal)[0]
-            self.latest = key, at_full_range(pixels, self.spec)
-            if self.store.is_owned:
-                self.store.add(key, {"img": self.latest[1]})
-        return self.latest[1]
+        if self.latest and self.latest[0] == key:
+            return self.latest[1]
+        pixels = decode_image(read_bytes(window.path), window.path, literal=self.spec.literal)[0]
+        pixels = at_full_range(pixels, self.spec)
+        if self.store.is_owned:
+            self.store.add(key, {"img": pixels})
+        # Each spawned worker would get a copy of it.
+        self.latest = None if key in self.store.on_disk else (key, pixels)
+        return pixels
 
     def fill(self, samples: Iterable[Sample], seconds: float) -> None:
         """Before any worker starts. The images that `seconds` leave out are kept at their first use."""
