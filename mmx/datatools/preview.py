@@ -58,6 +58,7 @@ def preview_data(
     dataset = plan.open_data(data, data_format)
     dataset.refuse_writing(path, "Give an --out outside it.")
     plan.fit_to(dataset)
+    dataset = plan.in_windows(dataset)
 
     from mmx.engine.previews import inputs_seen
 

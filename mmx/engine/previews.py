@@ -9,6 +9,7 @@ from mmengine.logging import MessageHub
 
 from mmx.data import Box, Dataset
 from mmx.engine.building import build_model
+from mmx.engine.dataset import filling_later
 from mmx.engine.loaders import build_loader
 from mmx.engine.sampler import Draw
 from mmx.engine.seeding import Purpose, seed_everything, seeds_for
@@ -27,7 +28,8 @@ def inputs_seen(settings: Settings, dataset: Dataset, split: str, count: int, ba
     """Each `batch` comes from a later moment of the run."""
     loading = settings[f"{split}_dataloader"]
     loading["dataset"]["cache_mb"], loading["sampler"]["shuffle"] = 0, True
-    loader: Any = build_loader(settings, split, dataset.splits[split], dataset.classes)
+    with filling_later():
+        loader: Any = build_loader(settings, split, dataset.splits[split], dataset.classes)
     prepare: Any = build_model(settings).data_preprocessor
     prepare.train(split == "train")
     order = list(itertools.islice(itertools.cycle(loader.batch_sampler.sampler), count))

@@ -8,7 +8,6 @@ from mmx.config.sections import section
 from mmx.config.sizing import fitting_side
 from mmx.data import Dataset
 from mmx.preprocess import Preprocess
-from mmx.training.windows import in_windows
 from mmx.utils.distributed import group, on_main
 from mmx.utils.machine import usable_cores
 from mmx.utils.messages import log
@@ -16,6 +15,7 @@ from mmx.utils.nested import Settings
 
 
 def settle(settings: Settings, dataset: Dataset, device: str | None) -> None:
+    """The `dataset` is as the network sees it: in windows, where there are tiles."""
     from mmx.engine.device import choose_device, gains_from_mixed_precision
 
     if settings["preprocess"].get("resize") == "auto":
@@ -41,4 +41,4 @@ def _side(settings: Settings, dataset: Dataset, device: Any) -> int:
     if spec.crop:
         return spec.size
     seconds = math.inf if device.type != "cpu" else time * all_cores() if time else None
-    return fitting_side(in_windows(dataset, settings).splits["train"], spec, seconds)
+    return fitting_side(dataset.splits["train"], spec, seconds)

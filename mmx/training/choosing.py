@@ -21,7 +21,7 @@ from mmx.plugins.manager import blame, declared, resolve, skipped_plugins
 from mmx.runs.provenance import names_in
 from mmx.training.automatic import all_cores
 from mmx.training.planning import Plan
-from mmx.training.windows import in_windows
+from mmx.training.windows import Windows
 from mmx.utils.distributed import on_main
 from mmx.utils.downloads import is_url
 from mmx.utils.errors import DownloadError, MmxError
@@ -59,7 +59,7 @@ class Chooser:
                 f"config; `mmx configs` lists them.{skipped_plugins()}"
             )
         self.fallback, self.others = fallbacks[0], [recipe for recipe in recipes if not recipe.fallback]
-        self.options = dict(options)
+        self.options, self.windows = dict(options), Windows()
         if not _LENGTHS & {*options, *overrides}:
             minutes = on_main(lambda: usual_minutes(self.dataset, self.fallback))
             log.info(f"Training for {count(minutes, 'minute')}. --time or --epochs gives another length.")
@@ -74,7 +74,8 @@ class Chooser:
 
         fallback, reasons = self._fitted(plan, device), []
         ends = started + (plan.settings["train_cfg"].get("time") or math.inf)
-        situation = Situation(in_windows(self.dataset, fallback), fallback, fallback, choose_device(device), math.inf)
+        seen = self.windows.of(self.dataset, fallback)
+        situation = Situation(seen, fallback, fallback, choose_device(device), math.inf)
         for recipe in self.others:
             advice, own = self._consider(recipe, replace(situation, seconds=ends - monotonic()), device)
             if own and advice.suits:
@@ -85,7 +86,7 @@ class Chooser:
 
     def _plan(self, recipe: Recipe) -> Plan:
         with silenced():
-            plan = Plan.of(_reference(recipe), self.options)
+            plan = replace(Plan.of(_reference(recipe), self.options), windows=self.windows)
         plan.settings["data"] = copy.deepcopy(self.data)
         return plan
 

@@ -26,7 +26,6 @@ from mmx.training.planning import Plan
 from mmx.training.recipe import current_plan, own_plan, refuse_other_settings
 from mmx.training.resuming import Stopped, describe_request, find_stopped, resume_command
 from mmx.training.split import own_data, save_split
-from mmx.training.windows import in_windows
 from mmx.utils.distributed import group, is_main, on_main, require_alike
 from mmx.utils.errors import DiskFullError, DownloadError, MmxError
 from mmx.utils.files import PathLike, shown
@@ -154,7 +153,7 @@ class Job:
         settings, stopped = self.plan.settings, self.stopped
         saved = on_main(lambda: read_saved(stopped.run)) if stopped and goes_on else None
         self.training_sets, dataset = training_sets(self.plan, dataset, device, self.started, self.folder)
-        dataset = in_windows(dataset, settings)
+        dataset = self.plan.in_windows(dataset)
         for extension in () if saved else self.plan.extensions:
             extension.fit_to_machine(settings, dataset, choose_device(device), self.plan.options)
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from mmx.interfaces.extension import Extension, extensions
 from mmx.interfaces.task import task_of
 from mmx.postprocess import Chain, choose_steps
 from mmx.training.automatic import settle
-from mmx.training.windows import in_windows, settle_tile
+from mmx.training.windows import Windows, settle_tile
 from mmx.utils.errors import MmxError
 from mmx.utils.files import PathLike, shown
 from mmx.utils.messages import expected_within, log, some
@@ -46,6 +46,7 @@ class Plan:
     overridden: bool
     space: Any
     options: Mapping[str, Any]
+    windows: Windows = field(default_factory=Windows)
 
     @classmethod
     def of(cls, config: PathLike, options: Mapping[str, Any], resuming: bool = False) -> "Plan":
@@ -130,7 +131,8 @@ class Plan:
         fit_to_depth(settings, max(sample.bits for _, sample in dataset.samples(("train", "val"))))
         sizes = {"imgsz", "preprocess.resize"} & {*self.options, *(self.options.get("cfg_options") or ())}
         settle_tile(settings, dataset, "tile" in self.options, bool(sizes))
-        task_of(settings).fit_to_data(settings, in_windows(dataset, settings))
+        dataset = self.in_windows(dataset)
+        task_of(settings).fit_to_data(settings, dataset)
         # Only to refuse what can't be stored, before the slow imports.
         to_stored(settings)
         try:
@@ -138,6 +140,9 @@ class Plan:
         except MmxError as error:
             raise MmxError(f"{shown(self.config)}{' with --cfg-options' * self.overridden}: {error}") from None
         settle(settings, dataset, device)
+
+    def in_windows(self, dataset: Dataset) -> Dataset:
+        return self.windows.of(dataset, self.settings)
 
 
 def _refuse_stored_passwords(settings: Settings) -> None:

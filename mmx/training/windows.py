@@ -6,9 +6,9 @@ from dataclasses import replace
 from mmx.config.fitting import fit_input_size
 from mmx.config.sections import section
 from mmx.config.sizing import fitting_tile
-from mmx.data import Dataset
+from mmx.data import Dataset, Sample
 from mmx.interfaces.task import task_of
-from mmx.ops.windows import Scene
+from mmx.ops.windows import Scene, Window
 from mmx.preprocess import Preprocess
 from mmx.utils.messages import log
 from mmx.utils.nested import Settings, change
@@ -30,13 +30,26 @@ def settle_tile(settings: Settings, dataset: Dataset, tile_is_given: bool, size_
             change(settings["val_cfg"], "val_cfg", "metric", rule)
 
 
-def in_windows(dataset: Dataset, settings: Settings) -> Dataset:
-    """As the network sees it."""
-    spec, task = section(settings, "preprocess", Preprocess), task_of(settings)
-    if not spec.tile:
-        return dataset
-    splits = dict(dataset.splits)
-    for split, windows_of in (("train", Scene.training_windows), ("val", Scene.all_windows)):
-        scenes = (Scene(sample, spec.tile, spec.overlap, task.box_in_window) for sample in splits[split])
-        splits[split] = [window for scene in scenes for window in windows_of(scene)]
-    return replace(dataset, splits=splits)
+class Windows:
+    """Cuts each inspected image once, however many steps and recipes look at the data."""
+
+    def __init__(self) -> None:
+        # A window holds its image, so no other gets that id.
+        self._cut: dict[tuple[object, ...], list[Window]] = {}
+
+    def of(self, dataset: Dataset, settings: Settings) -> Dataset:
+        """The data as the network sees it."""
+        spec, task = section(settings, "preprocess", Preprocess), task_of(settings)
+        if not spec.tile:
+            return dataset
+
+        def cut(sample: Sample, split: str) -> list[Window]:
+            if (key := (id(sample), split, spec.tile, spec.overlap, task.name)) not in self._cut:
+                scene = Scene(sample, spec.tile, spec.overlap, task.box_in_window)
+                self._cut[key] = scene.training_windows() if split == "train" else scene.all_windows()
+            return self._cut[key]
+
+        splits = dict(dataset.splits)
+        for split in ("train", "val"):
+            splits[split] = [window for sample in splits[split] for window in cut(sample, split)]
+        return replace(dataset, splits=splits)

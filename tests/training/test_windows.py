@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
@@ -13,8 +14,10 @@ import mmx
 from mmx.config.sizing import fitting_tile
 from mmx.data import Box, Sample
 from mmx.data.opening import open_dataset
+from mmx.datatools import preview
 from mmx.engine.budget import Budget
 from mmx.engine.sampler import Draw
+from mmx.engine.workers import Loader
 from mmx.interfaces.task import task_named
 from mmx.metrics.scores import Scoring
 from mmx.ops.boxes import Boxes
@@ -22,9 +25,10 @@ from mmx.ops.windows import Scene
 from mmx.preprocess import Preprocess
 from mmx.tasks.detection.dataset import BoxedImages
 from mmx.tasks.detection.painting import side_by_side
+from mmx.training.choosing import Chooser
 from mmx.training.planning import Plan
 from stopping import assert_same, stop_at
-from support import save, scene, write
+from support import mistake, save, scene, write
 
 SIZE = 400, 300
 
@@ -95,6 +99,49 @@ def test_the_limit_on_boxes_follows_the_fullest_tile(detector, scenes):
         return plan.settings["model"]["test_cfg"]["max_per_img"]
 
     assert 1 < limit(tile=64) <= 8 and limit() == 18
+
+
+def test_each_image_is_cut_once_for_all_recipes_and_steps(scenes, monkeypatch):
+    cut, usual = [], Scene.all_windows
+    monkeypatch.setattr(Scene, "all_windows", lambda scene: cut.append(scene.sample.path) or usual(scene))
+    chooser = Chooser({"data": scenes, "tile": 64, "time": "0.001s"})
+    plan = chooser.choose("cpu", 0).plan
+    plan.fit_settings(chooser.dataset, "cpu")
+    assert {window.size for window in plan.in_windows(chooser.dataset).splits["val"]} == {(64, 64)}
+    assert len(cut) == len(set(cut)) == 5
+    plan.settings["preprocess"]["tile"] = 96
+    assert {window.size for window in plan.in_windows(chooser.dataset).splits["train"]} == {(96, 96)}
+
+
+def test_a_preview_shows_windows(detector, scenes, monkeypatch):
+    shown, usual = [], preview._tile
+    monkeypatch.setattr(preview, "_tile", lambda seen, *more: shown.append(seen) or usual(seen, *more))
+    mmx.preview_data(detector, data=scenes, split="val", count=8, imgsz=64, cfg_options={"preprocess.tile": 64})
+    # A whole scene has nine objects.
+    assert 1 <= max(len(seen.boxes) for seen in shown) <= 4
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        (("--tile", 8), "--tile is a tile's side, from 32 to 16384 pixels, not 8."),
+        (("--tile", 20000), "--tile is a tile's side"),
+        (("--cfg-options", "preprocess.overlap=0.9"), "preprocess.overlap is a share of the tile's side"),
+    ],
+)
+def test_tiles_have_limits(option, message, detector, scenes):
+    assert message in mistake("train", detector, "--data", scenes, *option)
+
+
+@pytest.mark.slow
+def test_a_spawned_worker_reads_the_decoded_scenes(tmp_path):
+    image, boxes = draw_scene("one")
+    windows = scene_of(SIZE, boxes, path=save(image, tmp_path / "scene.png")).training_windows()
+    images = BoxedImages(windows, ["square"], Preprocess(tile=64, resize=64, stride=32, fit="contain"))
+    (tmp_path / "scene.png").unlink()
+    draws = [Draw(0, 0), Draw(1, 1)]
+    (batch,) = Loader(images, "spawn", batch_sampler=[draws], collate_fn=dict, num_workers=1)
+    assert torch.equal(batch["inputs"], images.__getitems__(draws)["inputs"]) and images.scenes.latest is None
 
 
 def test_a_close_up_draws_its_own_outlines_in_place():
