@@ -31,13 +31,23 @@ class Features:
 
     @classmethod
     def of(cls, rows: Sequence[Tensors]) -> "Features":
-        return cls(tuple(map(torch.stack, zip(*rows, strict=True))))
+        return cls(tuple(map(_stacked, zip(*rows, strict=True))))
 
     def __len__(self) -> int:
         return len(self.tensors[0])
 
     def __getitem__(self, index: int) -> torch.Tensor:
         return self.tensors[0][index]
+
+
+def _stacked(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Smaller maps are padded below and to the right, as their images would be, so no label moves."""
+    if len({part.shape for part in parts}) == 1:
+        return torch.stack(tuple(parts))
+    batch = parts[0].new_zeros(len(parts), *map(max, zip(*(part.shape for part in parts), strict=True)))
+    for row, part in zip(batch, parts, strict=True):
+        row[tuple(map(slice, part.shape))] = part
+    return batch
 
 
 def is_frozen(backbone: nn.Module) -> bool:

@@ -2,12 +2,14 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 from mmx.api import (
     Dataset,
     Feed,
     MmxError,
+    Preprocess,
     Settings,
     build_loader,
     change,
@@ -44,9 +46,17 @@ def feed(settings: Settings, dataset: Dataset, model: Any, seconds: float) -> Fe
     )
     training, validation = (views_of(settings, dataset, split, cache, model, options) for split in ("train", "val"))
     images, validated = len(training), len(validation)
-    fitting = on_main(lambda: _fill(training, validation, options, settings["train_cfg"], seconds))
+    loop = settings["train_cfg"]
+    run = {
+        "images": images + validated,
+        "side": section(settings, "preprocess", Preprocess).size,
+        "time": loop.get("time"),
+        "epochs": loop.get("epochs") or loop["max_epochs"],
+    }
+    fitting = on_main(lambda: _fill(training, validation, _as_fitted(options, run), run["epochs"], seconds))
     training.use(fitting[0])
-    settings[SECTION].update(views=fitting[0] / images, validated=fitting[1] / validated)
+    if options.views is None:
+        settings[SECTION]["fitted"] = {**run, "views": fitting[0] / images, "validated": fitting[1] / validated}
     cache.attach(model)
     if settings["train_dataloader"].get("num_workers"):
         # Each would hold a copy of the cache, and there is nothing for them to decode.
@@ -66,6 +76,16 @@ def feed(settings: Settings, dataset: Dataset, model: Any, seconds: float) -> Fe
     else:
         log.info(f"Cached the features of {count(fitting[0], 'view')} of {count(images, noun)}")
     return Feed(training, fitting[1], remarks)
+
+
+def _as_fitted(options: CacheSettings, run: Settings) -> CacheSettings:
+    """A run's config repeats its views, but other data or another length get as many as fit them."""
+    if not (options.fitted and run.items() <= options.fitted.items()):
+        return options
+    left_open: Settings = {
+        key: options.fitted.get(key) for key in ("views", "validated") if getattr(options, key) is None
+    }
+    return replace(options, **left_open)
 
 
 def _all_kept(views: CachedViews) -> bool:
@@ -90,13 +110,13 @@ def views_of(
 
 
 def _fill(
-    training: CachedViews, validation: CachedViews, options: CacheSettings, loop: Settings, seconds: float
+    training: CachedViews, validation: CachedViews, options: CacheSettings, epochs: int, seconds: float
 ) -> tuple[int, int]:
     views, first, further = options.views, math.inf, math.inf
     if views is None and seconds < math.inf:
         views, first, further = options.most_views, options.first_share * seconds, options.share * seconds
     elif views is None:
-        views = min(math.ceil((loop.get("epochs") or loop["max_epochs"]) / _EPOCHS_FOR_VIEW), options.most_views)
+        views = min(math.ceil(epochs / _EPOCHS_FOR_VIEW), options.most_views)
     if not training.is_augmented:
         views = min(views, 1)
     store = training.cache.store

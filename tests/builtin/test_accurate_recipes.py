@@ -94,7 +94,14 @@ def test_too_little_time_takes_some_images_of_each_class_and_says_so(tiny, five_
     assert "Only 4 of the 40 training images have features and are used. Give more --time." in result.remarks
     assert len(computed) == 4 + 8
     stored = json.loads((result.run / "config.json").read_text())
-    assert (stored["preprocess"]["crop"], stored["feature_cache"]["views"]) == (140, 0.1) and "by_time" not in stored
+    assert (stored["preprocess"]["crop"], stored["feature_cache"]["fitted"]["views"]) == (140, 0.1)
+    assert "by_time" not in stored
+    # The config repeats the run, though all features would fit now. Another length starts afresh.
+    again = {"cfg_options": {"feature_cache.first_share": 1}}
+    assert any("Only 4 of the 40" in remark for remark in mmx.train(result.run / "config.json", **again).remarks)
+    assert len(computed) == 4 + 8
+    mmx.train(result.run / "config.json", epochs=1)
+    assert len(computed) == 40 + 8
 
 
 @pytest.mark.parametrize("given", [{"imgsz": 224}, {"cfg_options": {"preprocess.crop": 224}}])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mmx.config.loading import load_config
 from mmx.data import Box, Sample
 from mmx_features import filling, scaling
-from mmx_features.cache import FeatureCache, is_frozen
+from mmx_features.cache import FeatureCache, Features, is_frozen
 from mmx_features.mosaic import Mosaic, Piece
 from mmx_features.scaling import Ladder, fit_to_time
 from mmx_features.store import FeatureStore
@@ -73,6 +73,14 @@ def test_a_folder_that_cannot_be_written_leaves_the_memory(folder):
     folder.write_text("a file")
     store = filled(FeatureStore(0.3, 1), range(2))
     assert ("key0" in store, "key1" in store) == (True, False)
+
+
+def test_maps_of_other_shapes_share_a_batch_from_their_top_left():
+    wide, tall, token = torch.rand(2, 3, 4), torch.rand(3, 1, 4), torch.rand(4)
+    maps, tokens = Features.of([(wide, token), (tall, token)]).tensors
+    assert maps.shape == (2, 3, 3, 4) and tokens.shape == (2, 4)
+    assert torch.equal(maps[0, :2], wide) and torch.equal(maps[1, :, :1], tall)
+    assert not maps[0, 2:].any() and not maps[1, :, 1:].any()
 
 
 def test_the_key_follows_the_weights_the_config_and_the_input():
