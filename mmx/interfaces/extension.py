@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TextIO, runtime_checkable
 
 from mmx.data import Dataset, Sample
+from mmx.data.labelling import lineage
 from mmx.data.records import Size
 from mmx.interfaces.evaluation import Analysis, Evaluation
 from mmx.interfaces.frames import Clip, Frame
@@ -188,6 +189,8 @@ def extensions(command: str, task: Task, settings: Settings, options: Options) -
             f"A `{key}` section" for key in item.sections if settings.get(key) is not None
         ]
         if reasons and item.tasks and task.name not in item.tasks:
+            if set(lineage(task.name)) & set(item.tasks):
+                raise MmxError(f"{reasons[0]} doesn't work with a {task.model_noun}.")
             raise MmxError(
                 f"{reasons[0]} is for {task_named(item.tasks[0]).model_noun}s, and this is a {task.model_noun}."
             )

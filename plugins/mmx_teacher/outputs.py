@@ -1,8 +1,10 @@
 """What the teacher made of a run's images. It is one file in the cache, of which the run keeps a copy."""
 
 import hashlib
+import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +14,9 @@ import msgspec
 import numpy as np
 
 from mmx.api import MmxError, cache_dir, replacing, shown
+
+# Of all files in the cache together.
+_MOST_BYTES = 4 * 2**30
 
 
 class Output(NamedTuple):
@@ -59,6 +64,7 @@ class Outputs:
         name = f"{question}-{content.hexdigest()[:16]}"
         with replacing(file_of(name)) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
+        _drop_unused(file_of(name))
         return name
 
     @classmethod
@@ -68,6 +74,8 @@ class Outputs:
                 f"The teacher's outputs, {path.name}, are neither in the cache nor in the run's folder. Restore the "
                 "file, or name labelled images with --data."
             )
+        with suppress(OSError):
+            os.utime(path)
         try:
             with np.load(path) as stored:
                 columns = [np.split(stored[key], stored[f"{key}_ends"][:-1]) for key in Output._fields]
@@ -85,6 +93,16 @@ def file_of(name: str) -> Path:
 
 def find(question: str) -> str | None:
     return next((path.stem for path in sorted(file_of("0-0").parent.glob(f"{question}-*.npz"))), None)
+
+
+def _drop_unused(newest: Path) -> None:
+    """Those that were read longest ago, past the limit. A run that needs one again has its own copy."""
+    # Another process may be at it too.
+    with suppress(OSError):
+        room = _MOST_BYTES
+        for path in sorted(newest.parent.glob("*.npz"), key=lambda path: -path.stat().st_mtime):
+            if (room := room - path.stat().st_size) < 0 and path != newest:
+                path.unlink()
 
 
 def restore(name: str, kept: Path) -> None:

@@ -64,6 +64,8 @@ def run_teacher(settings: Settings, dataset: Dataset | None, device: str | None,
     _check_classes(targets, classes, folder is not None)
 
     found = survey(folder, dataset, load_fingerprints(teacher.run))
+    if broken := found.unreadable:
+        log.warning(f"Skipped {count(len(broken), 'unlabelled file')} that can't be read, such as {broken[0]}")
     unlabelled, remarks = new_images(found, dataset, bool(data.keep_leaks)) if dataset else (found.images, [])
     labelled = sorted(dataset.splits["train"], key=lambda sample: sample.digest) if dataset else []
     trained_on = set(teacher.metadata.digests.seen)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmx.api import Dataset, Duplicates, MmxError, Sample, Source, count, examine, existing, log, shown
+from mmx.api import Dataset, Duplicates, MmxError, Problem, Sample, Source, count, examine, existing, log, shown
 
 _SPLIT = "unlabelled"
 
@@ -17,6 +17,7 @@ class Survey(NamedTuple):
     images: list[Sample]
     duplicates: Duplicates
     fingerprints: dict[str, np.ndarray]
+    unreadable: list[Problem]
 
 
 def find_folder(given: str) -> Path:
@@ -34,13 +35,14 @@ def survey(
     folders = [*(dataset.folders if dataset else ()), *([folder] if folder else ())]
     together = Dataset([], {"train": labelled, _SPLIT: images}, folders=folders)
     duplicates = examine(together, together.splits, others)
-    if broken := [problem for problem in together.problems if problem.fatal and problem.split == _SPLIT]:
-        log.warning(f"Skipped {count(len(broken), 'unlabelled file')} that can't be read, such as {broken[0]}")
+    broken = [problem for problem in together.problems if problem.fatal and problem.split == _SPLIT]
     # By digest, so that a pass that runs out of time has drawn evenly from the folder.
     readable = {sample.digest: sample for sample in reversed(images) if sample.digest}
     if folder and not readable:
-        raise MmxError(f"--unlabelled {shown(folder)} holds no images. Name a folder of them.")
-    return Survey([readable[digest] for digest in sorted(readable)], duplicates, together.fingerprints)
+        raise MmxError(
+            f"--unlabelled {shown(folder)} holds no images{' that can be read' * bool(broken)}. Name a folder of them."
+        )
+    return Survey([readable[digest] for digest in sorted(readable)], duplicates, together.fingerprints, broken)
 
 
 def new_images(found: Survey, dataset: Dataset, keep_leaks: bool) -> tuple[list[Sample], list[str]]:

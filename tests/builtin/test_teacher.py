@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -15,11 +16,11 @@ from mmx_teacher.classes import align
 from mmx_teacher.datasets import TaughtBoxes
 from mmx_teacher.features import FeatureTap
 from mmx_teacher.losses import DistillationHook, _at_points
-from mmx_teacher.outputs import Output, Outputs, file_of
+from mmx_teacher.outputs import Header, Output, Outputs, file_of
 from mmx_teacher.targets import BoxTargets, ClassTargets
 from shapes import write_shapes
 from stopping import assert_same, stop_at
-from support import cli, cli_json, mistake, save, scene, snapshot, write, write_classes
+from support import cli, mistake, save, scene, snapshot, write, write_classes
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +130,9 @@ def test_unlabelled_leaks_are_left_out(config, five_batches, trained, patterns, 
     shutil.copy(five_batches / "train/down/0.png", folder / "labelled.png")
     save(ImageOps.mirror(Image.open(five_batches / "test/across/1.png")), folder / "mirrored.jpg", quality=95)
     write(folder / "broken.jpg", "no image")
-    result = cli_json("train", config, "--data", five_batches, "--teacher", trained.run, "--unlabelled", folder)
+    done = cli("train", config, "--data", five_batches, "--teacher", trained.run, "--unlabelled", folder, "--json")
+    assert done.stderr.count("Skipped 1 unlabelled file that can't be read") == 1
+    result = json.loads(done.stdout)
     assert any("Left out 2 unlabelled images" in note for note in result["notes"]) and result["images"] == 8
     names = {name for name, *_ in stored(mmx.list_runs()[-1].folder).header.unlabelled.values()}
     assert names == {path.relative_to(patterns).as_posix() for path in patterns.rglob("*.png")}
@@ -192,6 +195,19 @@ def test_the_teacher_stops_at_its_share_of_the_time_and_runs_once(config, stripe
     assert running.run_teacher(plan.settings, None, "cpu", 0) == name
 
 
+def test_the_outputs_that_were_read_longest_ago_leave_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("MMX_CACHE_DIR", str(tmp_path))
+    header = Header({}, "classification", [], [], [], None, None, {}, [])
+    own = Outputs(header, {"a": Output(np.ones((1, 2)), np.empty((0, 0)), np.empty((0, 4)))})
+    names = [own.save("a"), own.save("b")]
+    for age, name in enumerate(names):
+        os.utime(file_of(name), (age, age))
+    monkeypatch.setattr("mmx_teacher.outputs._MOST_BYTES", 2 * file_of(names[0]).stat().st_size)
+    Outputs.read(names[0])
+    names.append(own.save("c"))
+    assert [file_of(name).exists() for name in names] == [True, False, True]
+
+
 def test_mistakes(config, detector, stripes, few_shapes, trained, patterns, tmp_path):
     command = "train", config, "--data", stripes
     taught = *command, "--teacher", trained.run
@@ -199,6 +215,8 @@ def test_mistakes(config, detector, stripes, few_shapes, trained, patterns, tmp_
     assert "--teacher: The model 'nothing' doesn't exist" in mistake(*command, "--teacher", "nothing")
     assert "holds no images" in mistake(*taught, "--unlabelled", tmp_path)
     assert "is a classifier" in mistake("train", detector, "--data", few_shapes, "--teacher", trained.run)
+    rotated = "train", "detect_rotated", "--teacher", trained.run
+    assert "--teacher doesn't work with a detector of rotated boxes" in mistake(*rotated)
     assert "never writes" in mistake(*taught, "--unlabelled", patterns, "--work-dir", patterns / "run")
     renamed = "--cfg-options", "teacher.rename.down=up"
     assert "doesn't know down" in mistake(*taught, "--unlabelled", patterns, *renamed)
