@@ -69,8 +69,10 @@ def fit_to_time(settings: Settings, dataset: Dataset, device: Any, options: Mapp
     if seconds:
         seconds *= usable_cores() * group.size / len(samples) * (1 if has_fast_bfloat16(device) else 0.5)
     side = image_side(samples)
+    # Blocks that --freeze keeps from learning would only drop out of the cache.
+    frozen = tuple(f"model.{part}." for part in settings["train_cfg"].get("frozen", ()))
     for ladder in ladders_in(settings):
-        if ladder.key in overridden or value_at(settings, ladder.key) != ladder.usual:
+        if ladder.key in overridden or ladder.key.startswith(frozen) or value_at(settings, ladder.key) != ladder.usual:
             continue
         spec = section(settings, "preprocess", Preprocess)
         area = (spec.size / (ladder.at_side or spec.size)) ** 2

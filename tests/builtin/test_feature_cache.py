@@ -173,3 +173,12 @@ def test_what_the_accurate_detector_makes_of_its_time(device, seconds, side, box
     fit_to_time(settings, SimpleNamespace(splits={"train": [sample]}), torch.device(device), {})
     frozen = settings["model"]["backbone"]["frozen_stages"]
     assert (settings["preprocess"]["resize"], frozen, settings["feature_cache"]["enabled"]) == wanted
+
+
+@pytest.mark.parametrize("frozen", [[], ["backbone"]])
+def test_a_backbone_that_is_asked_to_stay_frozen_is_cached_whole(frozen):
+    settings = load_config("detect_accurate", None)[1]
+    settings["train_cfg"].update(time=1e6, frozen=frozen)
+    sample = Sample("a.jpg", "a.jpg", boxes=[Box(0, 0, 0, 100, 100)], size=(640, 640))
+    fit_to_time(settings, SimpleNamespace(splits={"train": [sample]}), torch.device("cpu"), {})
+    assert (settings["model"]["backbone"]["frozen_stages"] == 12) == bool(frozen)
