@@ -28,6 +28,8 @@ _OVERLAPPING_SHARE, _OVERLAPPING_IOU = 0.03, 0.4
 _MANY_BOXES = 20
 # So many boxes are compared all with all: by OpenCV, and by another geometry.
 _NMS_BLOCK, _GEOMETRY_BLOCK = 2048, 48
+# And across classes, where a detector's usual 300 in an image need no halving.
+_CLASSES_BLOCK = 400
 
 # From two lists of rows to the positions in each of the pairs that overlap too much.
 _Clashes = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -176,13 +178,30 @@ def cross_class_ious(classes: int, overlapping_pairs: Sequence[Sequence[int]] | 
 def suppressed_across_classes(boxes: Boxes, thresholds: np.ndarray, class_ious: np.ndarray) -> np.ndarray:
     """Which boxes show an object that a higher-scoring box, over its threshold, has given another class."""
     order = np.argsort(-boxes.scores, kind="stable")
-    boxes = boxes[order]
-    labels, images = boxes.labels, boxes.extra.get("image", np.zeros(len(order), int))
-    passing = np.flatnonzero(boxes.scores >= thresholds[labels])
-    higher, lower, iou = boxes.geometry.overlapping(boxes[passing], boxes, images[passing], images, SAME_OBJECT_IOU)
-    higher = passing[higher]
-    same_object = iou >= class_ious[labels[higher], labels[lower]]
-    return _suppressed(higher[same_object], lower[same_object], len(order))[np.argsort(order)]
+    boxes, least_iou = boxes[order], max(class_ious.min(initial=np.inf), SAME_OBJECT_IOU)
+    labels, images = boxes.labels, boxes.extra.get("image", np.zeros(len(order), int)).astype(int)
+
+    def clashes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        a, b, iou = boxes.geometry.overlapping(boxes[first], boxes[second], images[first], images[second], least_iou)
+        same_object = iou >= class_ious[labels[first[a]], labels[second[b]]]
+        return a[same_object], b[same_object]
+
+    def few(rows: np.ndarray) -> np.ndarray:
+        return rows[~_suppressed(*clashes(rows, rows), len(rows))]
+
+    is_open, suppressed = np.isfinite(class_ious).any(axis=0)[labels], np.zeros(len(order), bool)
+    passing = np.flatnonzero(is_open & (boxes.scores >= thresholds[labels]))
+    by_image = passing[np.argsort(images[passing], kind="stable")]
+    ends = np.bincount(images[passing]).cumsum()
+    starts = np.append(0, ends[:-1])
+    for image in np.flatnonzero(ends - starts > _CLASSES_BLOCK):
+        rows = by_image[starts[image] : ends[image]]
+        suppressed[np.setdiff1d(rows, _in_halves(rows, clashes, few, _CLASSES_BLOCK, sys.maxsize))] = True
+        is_open[rows] = False
+    # The other images all at once, with the boxes under their thresholds.
+    passing, rest = passing[~suppressed[passing]], np.flatnonzero(is_open)
+    higher, lower = clashes(passing, rest)
+    return (suppressed | _suppressed(passing[higher], rest[lower], len(order)))[np.argsort(order)]
 
 
 def one_label_each(boxes: Boxes, thresholds: np.ndarray, class_ious: np.ndarray) -> Boxes:

@@ -11,9 +11,9 @@ from mmx.config.loading import load_config
 from mmx.data import Box, Sample
 from mmx.inference.pipeline import infer_samples
 from mmx.metrics.detection import score_detection
-from mmx.ops.boxes import Boxes
+from mmx.ops.boxes import Boxes, BoxGeometry
 from mmx.ops.geometry import overlapping
-from mmx.ops.nms import cross_class_ious, one_label_each, overlapping_classes, select
+from mmx.ops.nms import cross_class_ious, one_label_each, overlapping_classes, select, suppressed_across_classes
 from mmx.ops.tiling import Tiles
 from mmx.utils.nested import dicts_in
 from shapes import write_shapes
@@ -82,6 +82,38 @@ def test_an_object_has_one_label_but_a_person_keeps_the_vest():
         assert one_label_each(found, np.zeros(4), cross_class_ious(4, known)).labels.tolist() == [person, vest, truck]
     # A class under its threshold takes no object away from another.
     assert one_label_each(found, np.array([0, 0, 0, 0.7]), cross_class_ious(4, pairs)).labels[-1] == car
+
+
+@pytest.mark.parametrize("known", [None, [], [[0, 1]], [[0, 1], [0, 2]], "all"])
+@pytest.mark.parametrize("block", [8, 60, 400])
+def test_suppression_across_classes_equals_a_plain_loop(known, block, monkeypatch):
+    monkeypatch.setattr("mmx.ops.nms._CLASSES_BLOCK", block)
+    rng, thresholds, ious = np.random.default_rng(0), np.array([0.1, 0.3, 0.6]), cross_class_ious(3, known)
+    corners = np.tile(rng.uniform(0, 15, (300, 2)), 2) + np.array([0, 0, 30, 30])
+    scores, labels, images = rng.random(300).round(2), rng.integers(3, size=300), rng.choice([0, 2, 2, 2, 3], 300)
+    overlaps, standing = box_iou(*[torch.tensor(corners)] * 2).numpy() * (images[:, None] == images), []
+    expected = np.zeros(300, bool)
+    for row in np.argsort(-scores, kind="stable"):
+        expected[row] = any(overlaps[standing, row] >= ious[labels[standing], labels[row]])
+        standing += [row] * bool(not expected[row] and scores[row] >= thresholds[labels[row]])
+    boxes = Boxes(np.column_stack([corners, scores, labels]), "abc", extra={"image": images})
+    np.testing.assert_array_equal(suppressed_across_classes(boxes, thresholds, ious), expected)
+    assert expected.any() == (known != "all") and not len(suppressed_across_classes(boxes[:0], thresholds, ious))
+
+
+@pytest.mark.parametrize("known", [None, [], "all"])
+def test_the_pairs_grow_with_the_boxes_when_every_class_passes(known):
+    pairs, rng = [], np.random.default_rng(0)
+
+    class Counting(BoxGeometry):
+        def overlapping(self, first, second, *rest):
+            pairs.append(len(first) * len(second))
+            return super().overlapping(first, second, *rest)
+
+    corners = np.tile(rng.uniform(0, 100, (100, 2)), (80, 2)) + np.array([0, 0, 60, 60])
+    table = np.column_stack([corners, rng.random(8000), np.arange(80).repeat(100)])
+    one_label_each(Boxes(table, "a" * 80, geometry=Counting()), np.zeros(80), cross_class_ious(80, known))
+    assert sum(pairs) < 100 * len(table)
 
 
 def test_pieces_that_two_tiles_name_differently_are_one_object():
