@@ -1,5 +1,6 @@
 """MMEngine's Runner, less what is slow, noisy or tied to one device."""
 
+import multiprocessing
 import os
 import uuid
 from contextlib import suppress
@@ -38,6 +39,11 @@ class QuietRunner(Runner):
         finally:
             for loader in self._loaders:
                 loader.close()
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        # The stock one has the whole process fork from then on, with a warning. On macOS, forked workers crash.
+        methods = {"mp_start_method": multiprocessing.get_start_method(), **env_cfg.get("mp_cfg", {})}
+        super().setup_env({**env_cfg, "mp_cfg": methods})
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         return open_logger(self._log_path)

@@ -67,6 +67,17 @@ def test_persistent_workers_end_with_the_run(config, stripes):
     assert set(multiprocessing.active_children()) <= before
 
 
+@pytest.mark.filterwarnings("error:Multi-processing start method")
+def test_training_keeps_the_platforms_way_to_start_processes(config, stripes):
+    before = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        mmx.train(config, data=stripes, epochs=1)
+        assert multiprocessing.get_start_method() == "spawn"
+    finally:
+        multiprocessing.set_start_method(before, force=True)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "fails"), [("fork", True), ("spawn", False), ("forkserver", True)])
 def test_the_command_ends_and_workers_have_the_plugins(method, fails, stripes, tmp_path):
