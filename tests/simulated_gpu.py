@@ -1,6 +1,8 @@
 """A CUDA device that computes on the CPU. As a real one, it refuses mixed tensors. It notes each wait for it."""
 
+import re
 import sys
+import threading
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -105,7 +107,9 @@ class SimulatedGpu(TorchFunctionMode):
             elif arrays and name == "__setitem__" and not isinstance(arguments[2], torch.Tensor):
                 self._wait("a number")
             tensors = [own for own in arguments[2:] if isinstance(own, torch.Tensor) and arrays]
-        if any(own.ndim and not _is_there(own) for own in tensors):
+        # A number on the CPU may take part in a sum, but can't be joined to others or take the result.
+        strict = name in ("stack", "cat") or (re.fullmatch(r"[a-z_]*[a-z]_", name) and not _is_there(tensors[0]))
+        if any((own.ndim or strict) and not _is_there(own) for own in tensors):
             raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
         if name in _READING or (name == "where" and len(arguments) == 1):
             self._wait(name)
@@ -114,7 +118,7 @@ class SimulatedGpu(TorchFunctionMode):
 
 @contextmanager
 def simulated_gpu(megabytes=1):
-    """mmx finds it as the best device. It has 1,000 MB free, and any trial step takes `megabytes`."""
+    """mmx finds it as the best device. It has 1,000 MB free, and a trial step takes `megabytes`."""
 
     def nothing(*arguments, **options):
         return None
@@ -122,16 +126,23 @@ def simulated_gpu(megabytes=1):
     def grouped(lists):
         return {(GPU, kind): own for (_, kind), own in _group_tensors_by_device_and_dtype(lists).items()}
 
+    def run_thread(thread):
+        """torch's modes hold for one thread, and `predict` runs its network on another."""
+        with gpu:
+            usual_run(thread)
+
+    gpu, usual_run = SimulatedGpu(), threading.Thread.run
     stream = SimpleNamespace(record_event=lambda: SimpleNamespace(synchronize=nothing))
     # Loaded before they are patched, so that none keeps a patch.
     choosing = [import_module(name).__name__ for name in _CHOOSING]
     answers = {
         **{f"{module}.choose_device": lambda name: CPU if name == "cpu" else GPU for module in choosing},
         "torch.nn.utils.clip_grad._group_tensors_by_device_and_dtype": grouped,
+        "threading.Thread.run": run_thread,
         "torch.cuda.current_stream": lambda device: stream,
         "torch.cuda.is_bf16_supported": lambda **options: True,
         "torch.cuda.mem_get_info": lambda device: (1000, 1000),
-        "torch.cuda.max_memory_allocated": lambda device: megabytes,
+        "torch.cuda.max_memory_allocated": lambda device: megabytes() if callable(megabytes) else megabytes,
         **dict.fromkeys(
             ("torch.cuda.set_device", "torch.cuda.reset_peak_memory_stats", "torch.accelerator.synchronize"), nothing
         ),
@@ -139,4 +150,4 @@ def simulated_gpu(megabytes=1):
     with ExitStack() as stack:
         for name, answer in answers.items():
             stack.enter_context(patch(name, answer))
-        yield stack.enter_context(SimulatedGpu())
+        yield stack.enter_context(gpu)

@@ -1,6 +1,7 @@
 """Chooses the device, the thread count, the memory layout and the precision."""
 
 import re
+import shutil
 import warnings
 from functools import partial
 from typing import Any
@@ -16,6 +17,8 @@ from mmx.utils.messages import warn_once
 GPU_BATCH_PIXELS = 2**23
 # As CUDA and ROCm say that torch was built without code for a card.
 _NO_KERNEL = re.compile(r"no kernel image|invalid device function", re.IGNORECASE)
+# Only CUDA's allocator has an error of its own for this. MPS and cuBLAS say so in words.
+_NO_MEMORY = re.compile(r"out of memory|ALLOC_FAILED")
 # On MPS, the gradients of these crash or are wrong for a channels-last input, in many releases of torch.
 _NEED_CONTIGUOUS = (
     *(torch.nn.BatchNorm2d, torch.nn.SyncBatchNorm, torch.nn.Conv2d, torch.nn.ConvTranspose2d),
@@ -38,8 +41,15 @@ def choose_device(name: str | None) -> torch.device:
             )
         asked = own if own in present else "cpu"
     asked = "cuda:0" if asked == "cuda" else f"cuda:{asked}" if asked.isdecimal() else asked
+    lacks_cuda = not torch.backends.cuda.is_built()
+    other_build = f"torch {torch.__version__} is built without CUDA. For an NVIDIA card, uninstall torch and "
+    other_build += "torchvision, and install them by the line on pytorch.org."
     if asked not in present:
-        raise MmxError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.")
+        hint = f"\n{other_build}" * (lacks_cuda and asked.startswith("cuda"))
+        raise MmxError(f"There is no device '{name}' here. Choose from: {', '.join(present)}.{hint}")
+    # The card's driver comes with that program.
+    if name in (None, "auto") and lacks_cuda and shutil.which("nvidia-smi"):
+        warn_once(f"mmx takes the CPU, since {other_build}")
     while asked.startswith("cuda") and not _has_kernels(asked):
         cause = f"torch {torch.__version__} has no code for {asked} ({torch.cuda.get_device_name(asked)})"
         fix = "Install a build of torch for that card (pytorch.org lists them), or give --device cpu."
@@ -63,6 +73,11 @@ def _has_kernels(gpu: str) -> bool:
             raise MmxError(f"{gpu} can't be used ({cause}). Choose another --device, such as --device cpu.") from None
         return False
     return True
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of a GPU."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def use_fast_layout(model: torch.nn.Module, device: torch.device) -> None:

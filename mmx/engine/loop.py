@@ -10,6 +10,7 @@ import torch
 from mmengine.runner import EpochBasedTrainLoop
 
 from mmx.engine.budget import FEW_STEPS, LEAST_TRAINING_SHARE, Costs
+from mmx.engine.device import is_out_of_memory
 from mmx.engine.readout import Outputs, Readout
 from mmx.engine.schedule import Schedule
 from mmx.engine.seeding import Purpose, seed_everything, seeds_for
@@ -176,7 +177,14 @@ class ProgressLoop(EpochBasedTrainLoop):
         runner.call_hook("before_train_iter", batch_idx=idx, data_batch=data_batch)
         try:
             outputs = self.stepper.train_step(data_batch, optim_wrapper=runner.optim_wrapper)
-        except (ValueError, AssertionError, RuntimeError):
+        except (ValueError, AssertionError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                images = len(data_batch["inputs"])
+                fewer = f"--cfg-options train_dataloader.at_once={images // 2}, " * (images > 1)
+                raise MmxError(
+                    f"A step of {count(images, 'image')} doesn't fit into the memory of {runner.device}. Close other "
+                    f"programs that use it, or give {fewer}a lower --imgsz or --device cpu."
+                ) from error
             # Some assigners fail on NaN before there is a loss to see it in.
             self._check_weights(self._epoch + 1)
             raise

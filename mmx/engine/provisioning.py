@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import torch
 
 from mmx.config.fitting import MOST_BATCH
 from mmx.config.sections import section
-from mmx.engine.device import GPU_BATCH_PIXELS
+from mmx.engine.device import GPU_BATCH_PIXELS, is_out_of_memory
 from mmx.engine.sampler import Draw
 from mmx.openmmlab.opencv import cv2
 from mmx.preprocess import Preprocess
@@ -29,6 +30,8 @@ LEAST_STEPS, LEAST_STEPS_IN_EPOCH = 2000, 32
 _NEARLY_FREE = 1.25
 # The rest is for the optimiser's state, crowded images and other programs.
 _MEMORY_SHARE = 0.5
+# Batch norm needs several images at once.
+_LEAST_AT_ONCE = 2
 # With no gradients to keep, so many images fit into the memory of one in training.
 _VALIDATED_FOR_EACH = 4
 # One that isn't forked imports torch anew, and gets its own copy of the cached images.
@@ -53,12 +56,24 @@ def provision(settings: Settings, loaders: dict[str, Any], model: Any, device: t
     def at_once(batch: int) -> int:
         return min(math.ceil(batch / group.size), training.get("at_once") or batch)
 
-    def cost(batch: int) -> Cost:
-        workers = training.get("num_workers", usual_workers())
-        own = _try_step(model, loaders["train"].dataset, at_once(batch), workers, device)
-        costs = gathered(Cost(own.seconds * batch / group.size / at_once(batch), own.memory))
+    @cache
+    def tried(number: int) -> Cost:
+        workers = training.get("num_workers", usual_workers(bool(spec.tile)))
+        costs = gathered(_try_step(model, loaders["train"].dataset, number, workers, device))
         return Cost(*map(max, zip(*costs, strict=True)))
 
+    def cost(batch: int) -> Cost:
+        seconds, memory = tried(at_once(batch))
+        return Cost(seconds * batch / group.size / at_once(batch), memory)
+
+    if training.get(MOST_BATCH) and not training.get("at_once"):
+        fitting = whole = at_once(training["batch_size"])
+        # Now, since the images may grow, and fill the memory only late in the run.
+        while fitting >= 2 * _LEAST_AT_ONCE and tried(fitting).memory > 1:
+            fitting //= 2
+        if fitting < whole:
+            change(training, "train_dataloader", "at_once", fitting)
+            del training[MOST_BATCH]
     if most := training.get(MOST_BATCH):
         epochs = None if loop.get("time") else loop.get("epochs") or loop["max_epochs"]
         batch = grown_batch(training["batch_size"], most, images["train"], epochs, min(gathered(seconds)), cost)
@@ -71,7 +86,7 @@ def provision(settings: Settings, loaders: dict[str, Any], model: Any, device: t
     room = _shared_memory() / group.size / _BATCHES_HELD / image_bytes
     if "num_workers" not in training:
         steps = math.ceil(images["train"] / training["batch_size"])
-        workers = int(min(usual_workers(), steps, 0.75 * room / at_once(training["batch_size"])))
+        workers = int(min(usual_workers(bool(spec.tile)), steps, 0.75 * room / at_once(training["batch_size"])))
         change(training, "train_dataloader", "num_workers", workers)
     if "num_workers" not in validation:
         # A few batches are not worth a process.
@@ -103,13 +118,16 @@ def grown_batch(
     return batch
 
 
-def usual_workers() -> int:
+def usual_workers(tiled: bool = False) -> int:
     if multiprocessing.current_process().daemon:
         return 0
     # One core queues the GPU's work.
     spare = max(usable_cores() - 1, 1)
     if (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) == "fork":
         return min(spare, _MOST_WORKERS)
+    # Any other can't share the large images, and would decode a whole one for each tile.
+    if tiled:
+        return 0
     # Such a worker runs the main script again, which only the command is known to be written for.
     return min(spare, _MOST_SPAWNED) if Path(sys.argv[0]).stem == "mmx" else 0
 
@@ -129,6 +147,8 @@ def _try_step(model: Any, dataset: Any, images: int, workers: int, device: torch
     if is_cuda:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
+    else:
+        torch.mps.empty_cache()
     free = torch.cuda.mem_get_info(device)[0] if is_cuda else torch.mps.recommended_max_memory()
     try:
         trial = copy.deepcopy(model).train()
@@ -138,9 +158,9 @@ def _try_step(model: Any, dataset: Any, images: int, workers: int, device: torch
             began = monotonic()
             trial.parse_losses(trial(**data, mode="loss"))[0].backward()
             torch.accelerator.synchronize(device)
-    except RuntimeError:
-        # Out of memory, or a fault that training itself will report.
-        return Cost(math.inf, math.inf)
+    except Exception as error:
+        # Training itself will report any other fault. Until then, the batch neither grows nor shrinks.
+        return Cost(math.inf, math.inf if is_out_of_memory(error) else 1.0)
     seconds = monotonic() - began
     used = torch.cuda.max_memory_allocated(device) if is_cuda else torch.mps.driver_allocated_memory()
     return Cost(max(seconds, loading / workers) if workers else seconds + loading, used / free)

@@ -13,7 +13,7 @@ from mmx.config.sections import section
 from mmx.config.stored import refuse_code
 from mmx.engine.building import build_model
 from mmx.engine.dataset import as_inputs
-from mmx.engine.device import GPU_BATCH_PIXELS, choose_device, use_fast_layout
+from mmx.engine.device import GPU_BATCH_PIXELS, choose_device, is_out_of_memory, use_fast_layout
 from mmx.engine.network import Network, by_shape
 from mmx.engine.transfer import fit_to_input, fit_to_weights, transfer
 from mmx.engine.transport import DeviceScaling, sent
@@ -54,7 +54,9 @@ class TorchRuntime:
             return self.network.infer(batch, request)
         try:
             return self.network.infer(self.scale(sent(batch, self.network.device)), request)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             if len(batch) == 1:
                 raise MmxError(
                     "An image doesn't fit into the GPU's memory. Lower --imgsz, or give --device cpu."

@@ -31,7 +31,9 @@ class BFloat16OptimWrapper(OptimWrapper):
 class Float16OptimWrapper(AmpOptimWrapper):
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
-        with super().optim_context(model), _exact_coordinates(model):
+        # Past the stock autocast, which asks torch for its type in a deprecated way.
+        stock, device = OptimWrapper.optim_context(self, model), next(model.parameters()).device
+        with stock, torch.autocast(device.type, torch.float16), _exact_coordinates(model):
             yield
 
 

@@ -21,15 +21,21 @@ _TINY = 1e-6
 
 def encode(quads: Any, library: Any) -> Any:
     """From (N, 4, 2) to (N, 7)."""
-    along, across = (side[:, 0] + 1j * side[:, 1] for side in half_sides(quads))
-    first, second = abs(along) ** 2 + _TINY, abs(across) ** 2 + _TINY
-    doubled = (along**2 + across**2) / (first + second)
-    length = library.arctanh(abs(doubled).clip(max=1 - _TINY)) / 2
-    elongation = doubled * length / (abs(doubled) + _TINY)
-    frame = (along**4 / first + across**4 / second) / (first + second) * library.exp(-_FRAME_FADING * length**2)
-    centres = quads.mean(1)
-    columns = centres[:, 0], centres[:, 1], area(quads) ** 0.5, elongation.real, elongation.imag, frame.real, frame.imag
-    return library.stack(columns, 1)
+
+    def squared(vectors: Any) -> Any:
+        """(2, N) as complex numbers, whose powers Apple's GPUs lack or get wrong."""
+        x, y = vectors
+        return library.stack([x * x - y * y, 2 * x * y])
+
+    first, second = ((side**2).sum(1) + _TINY for side in half_sides(quads))
+    along, across = (squared(side.T) for side in half_sides(quads))
+    doubled = (along + across) / (first + second)
+    reach = library.hypot(*doubled)
+    length = library.arctanh(reach.clip(max=1 - _TINY)) / 2
+    elongation = doubled * length / (reach + _TINY)
+    frame = (squared(along) / first + squared(across) / second) / (first + second)
+    frame = frame * library.exp(-_FRAME_FADING * length**2)
+    return library.stack([*quads.mean(1).T, area(quads) ** 0.5, *elongation, *frame], 1)
 
 
 def decode(shapes: Any, library: Any) -> Any:

@@ -31,6 +31,7 @@ class LikeMps(TorchFunctionMode):
             assert arguments[0].stride() == torch.empty(arguments[0].shape).stride(), "channels-last"
         if function.__name__.startswith("scatter_reduce"):
             assert arguments[0].dtype == torch.float32, "integers"
+        assert not any(torch.is_tensor(own) and own.is_complex() for own in arguments), "complex numbers"
         return function(*arguments, **(keywords or {}))
 
 
@@ -56,12 +57,15 @@ def test_the_heads_train_with_what_mps_has():
     from mmdet.structures import DetDataSample
     from mmengine.structures import InstanceData
 
+    from mmx_rotated.head import RotatedPointHead
     from mmx_yolo.anchor_head import YoloAnchorHead
     from mmx_yolo.point_head import YoloPointHead
 
     sample = DetDataSample(metainfo={"img_shape": (64, 64)})
     sample.gt_instances = InstanceData(bboxes=torch.tensor([[8.0, 8, 40, 40]] * 2), labels=torch.tensor([0, 1]))
-    for head in YoloAnchorHead(2, [8], [8], width=8), YoloPointHead(2, [8], [8], box_width=8):
+    sample.gt_instances.outlines = sample.gt_instances.bboxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].view(2, 4, 2)
+    heads = YoloAnchorHead(2, [8], [8], width=8), YoloPointHead(2, [8], [8], box_width=8), RotatedPointHead(2, [8], [8])
+    for head in heads:
         use_fast_layout(head, torch.device("mps"))
         with LikeMps():
             losses = head.loss([stacked([torch.randn(8, 8, 8)])], [sample])
@@ -99,6 +103,15 @@ def test_a_card_that_is_too_old_is_passed_over_unless_it_is_asked_for(cards, mon
     monkeypatch.setattr(group, "size", 2)
     with pytest.raises(MmxError, match="too old"):
         choose_device(None)
+
+
+def test_a_cpu_build_of_torch_beside_a_card_is_named(cards, monkeypatch, capsys):
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    for name, program, told in (None, None, False), ("cpu", "nvidia-smi", False), (None, "nvidia-smi", True):
+        monkeypatch.setattr("shutil.which", lambda _, program=program: program)
+        assert choose_device(name).type == "cpu" and ("without CUDA" in capsys.readouterr().err) == told
+    with pytest.raises(MmxError, match=r"no device 'cuda'.*\n.*without CUDA.*pytorch.org"):
+        choose_device("cuda")
 
 
 @pytest.mark.parametrize(("flag", "fast"), [("avx512_bf16", True), ("amx_tile", True), ("avx2", False)])

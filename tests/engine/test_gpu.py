@@ -19,6 +19,7 @@ from mmx.engine.loop import ProgressLoop
 from mmx.engine.provisioning import Cost, grown_batch, usual_workers
 from mmx.engine.transport import DeviceScaling
 from mmx.inference.pipeline import batch_size
+from mmx.openmmlab.amp import Float16OptimWrapper
 from mmx.preprocess import Preprocess, normalise
 from mmx.runs.folder import Run
 from mmx.tasks.detection.dense import Truth, class_loss, points_inside
@@ -28,7 +29,7 @@ from mmx_yolo.assignment import assign
 from mmx_yolo.losses import complete_iou_loss
 from simulated_gpu import GPU, simulated_gpu
 from stopping import at_step, stop_at
-from support import ROOT
+from support import ROOT, cli_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(pin_memory|CUDA is not available|Disabling)")
 DETECTOR = ROOT / "tests/fixtures/format1/work_dirs/detector"
@@ -62,6 +63,9 @@ def test_the_simulated_gpu_refuses_mixed_tensors_and_notes_waits(gpu):
     there = torch.ones(2, device=GPU)
     with pytest.raises(RuntimeError, match="same device"):
         torch.cat([there * 2, torch.ones(2)])
+    for mixed in (lambda: torch.stack([there[0], torch.ones(())])), (lambda: torch.ones(()).add_(there[0])):
+        with pytest.raises(RuntimeError, match="same device"):
+            mixed()
     with pytest.raises(TypeError, match="numpy"):
         there.numpy()
     assert (there + torch.ones(2).to(GPU, non_blocking=True)).device == GPU and not gpu.waits
@@ -135,6 +139,48 @@ def test_a_run_stores_what_was_chosen_and_a_resume_keeps_it(config, five_batches
     assert losses[0] == losses[1] == pytest.approx(losses[2], rel=1e-3)
 
 
+@pytest.mark.parametrize("refusal", [None, torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_a_small_card_takes_a_batch_in_parts(refusal, config, five_batches, monkeypatch):
+    """With no refusal, it is as on Windows, whose driver slowly goes on in the main memory."""
+    from mmpretrain.models import ImageClassifier
+
+    usual, sizes = ImageClassifier.loss, []
+
+    def loss(model, images, samples):
+        sizes.append(len(images))
+        if refusal and len(images) > 5:
+            raise refusal
+        return usual(model, images, samples)
+
+    monkeypatch.setattr(ImageClassifier, "loss", loss)
+    given = {"data": five_batches, "epochs": 1}
+    with simulated_gpu(megabytes=lambda: 200 * sizes[-1]):
+        run = mmx.train(config, **given, cfg_options={**SERIAL, "train_dataloader.batch_size": (20, 80)}).run
+        stored = read_json(run / "config.json")["train_dataloader"]
+        assert (stored["batch_size"], stored["at_once"], sizes[-8:]) == (20, 5, [5] * 8)
+        if refusal:
+            with pytest.raises(mmx.MmxError, match=r"8 images doesn't fit into the memory of cuda:0.*at_once=4"):
+                mmx.train(config, **given, batch=8, cfg_options=SERIAL)
+
+
+def test_a_card_with_no_bfloat16_trains_in_float16_with_a_scaled_loss(detector, few_shapes, monkeypatch):
+    """As a T4 does. The processor stands in for it, since the simulated GPU has no mixed precision."""
+    types, scales, stock = set(), [], "mmengine.optim.optimizer.amp_optimizer_wrapper"
+    monkeypatch.setattr(f"{stock}.is_cuda_available", lambda: True)
+    monkeypatch.setattr(f"{stock}.GradScaler", lambda: scales.append(torch.amp.GradScaler("cpu", 64)) or scales[-1])
+    monkeypatch.setattr("mmx.engine.trainer.Trainer._mixed_precision", lambda _: {"type": Float16OptimWrapper})
+
+    def note(layer, inputs, output):
+        if isinstance(layer, torch.nn.Conv2d) and output.requires_grad:
+            types.add(output.dtype)
+
+    given = {"data": few_shapes, "epochs": 2, "batch": 2, "imgsz": 64, "amp": True}
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        run = stop_at(1, detector, **given)
+        mmx.train(detector, resume=True, **given)
+    assert types == {torch.float16} and len(scales) == 2 and np.isfinite(run.history[-1]["train_loss"])
+
+
 def test_a_loss_that_is_read_late_still_stops_the_run_before_it_is_saved(gpu, config, five_batches, monkeypatch):
     from mmpretrain.models import ImageClassifier
 
@@ -169,7 +215,7 @@ def test_only_the_command_gets_workers_that_would_run_the_script_again(monkeypat
     for method, script, workers in ("fork", "mine.py", 7), ("spawn", "mine.py", 0), ("spawn", "mmx.exe", 4):
         monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none, method=method: method)
         monkeypatch.setattr(sys, "argv", [script])
-        assert usual_workers() == workers
+        assert (usual_workers(), usual_workers(tiled=True)) == (workers, workers * (method == "fork"))
 
 
 @pytest.mark.parametrize(
@@ -215,6 +261,12 @@ def test_a_gpu_assigns_and_scores_boxes_as_the_cpu_does(seed, gpu):
     torch.testing.assert_close(
         complete_iou_loss(first.to(GPU), second.to(GPU)).cpu(), complete_box_iou_loss(first, second)
     )
+
+
+def test_the_command_predicts_and_explains_there(trained, stripes, gpu):
+    given = "predict", trained.run, stripes / "test/down", "--explain"
+    found, wanted = (cli_json(*given, "--device", device)["results"] for device in ("cuda", "cpu"))
+    assert gpu.sent and [own["centre_share"] for own in found] == pytest.approx([own["centre_share"] for own in wanted])
 
 
 def test_prediction_is_in_batches_that_shrink_to_fit(shapes, monkeypatch):
