@@ -100,7 +100,9 @@ ON_OLDEST_RELEASES = (
     "cli/test_commands.py::test_listings",
     *("builtin/test_yolo.py", "builtin/test_serve.py"),
     "evaluation/test_page.py",
+    "datatools/test_label.py::test_heic_photos_are_read_upright_and_written_as_jpeg",
     "exporting/test_export.py::test_a_classifiers_export",
+    "exporting/test_export.py::test_a_stored_detector_exports_to_ncnn_for_that_release_or_later",
     "tuning/test_tune.py::test_the_best_config_repeats_the_best_trial_and_the_study_goes_on",
 )
 
@@ -109,9 +111,10 @@ def test_the_declared_lower_bounds_work(wheel, tmp_path, monkeypatch):
     give_uv_pips_index(monkeypatch)
     python, _ = environment(tmp_path / "env", wheel)
     declared = list(map(Requirement, next(distributions(path=[str(wheel)])).requires))
-    extras = [{"extra": extra} for extra in ("openvino", "postgresql", "serve")]
+    extras = [{"extra": extra} for extra in ("heic", "ncnn", "openvino", "postgresql", "serve")]
     direct = [item for item in declared if not item.marker or any(map(item.marker.evaluate, extras))]
-    for item in direct:
+    transformers = next(item for item in declared if item.name == "transformers")
+    for item in (*direct, transformers):
         item.marker = None
     # These are borrowed: torch takes gigabytes, and OpenCV's build has to suit the machine.
     borrowed = "".join(f"{name}; sys_platform == 'none'\n" for name in ("torch", "torchvision", "opencv-python"))
@@ -127,7 +130,12 @@ def test_the_declared_lower_bounds_work(wheel, tmp_path, monkeypatch):
     tests = [ROOT / "tests" / name for name in ON_OLDEST_RELEASES]
     # That one writes a 12-bit TIFF, which older imagecodecs only reads.
     tests += ["-k", "not test_the_headers_depth_holds_for_a_dark_picture"]
-    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "tests", *tests)
+    testing = python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "tests"
+    run(*testing, *tests)
+
+    # Last, since it lifts the hub and safetensors above their own bounds.
+    run(*install, transformers)
+    run(*testing, ROOT / "tests/builtin/test_huggingface.py::test_boxes_and_loss_are_those_of_transformers")
 
 
 @pytest.mark.parametrize(

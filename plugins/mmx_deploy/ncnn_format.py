@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mmx.api import MmxError, require, some, usable_cores, write_text
+from mmx.api import MmxError, require, shown, some, usable_cores, write_text
 
-REQUIREMENTS = ["ncnn>=1.0.20250916"]
+REQUIREMENTS = ["ncnn>=1.0.20261020"]
 BESIDE = (".json",)
 _converted: WeakKeyDictionary[Any, tuple[str, bytes]] = WeakKeyDictionary()
 
@@ -51,6 +51,8 @@ def takes_any_size(network: Any) -> bool:
 
 
 def write(network: Any, path: Path, card: str, calibration: Iterable[np.ndarray] | None, careful: bool) -> None:
+    import ncnn
+
     layers, weights = _convert(network)
     names = {"in0": "images", **{f"out{number}": name for number, name in enumerate(network.outputs)}}
     files = re.sub(r"(?<= )(in|out)\d+\b", lambda found: names.get(found[0], found[0]), layers).encode(), weights
@@ -61,6 +63,7 @@ def write(network: Any, path: Path, card: str, calibration: Iterable[np.ndarray]
         "input": None if network.any_size else list(network.example.shape[1:3]),
         "outputs": dict(zip(network.outputs, ranks, strict=True)),
         "bytes": list(map(len, files)),
+        "ncnn": ncnn.__version__,
         "mmx": json.loads(card),
     }
     write_text(path.with_suffix(".json"), json.dumps(described))
@@ -77,6 +80,12 @@ class Session:
         described, files = json.loads(path.with_suffix(".json").read_bytes()), (path, path.with_suffix(".bin"))
         self.card, self.size = json.dumps(described["mmx"]), described["input"]
         self.ranks, self.lock = described["outputs"], threading.Lock()
+        # An older release may run the layers without a word, and give wrong boxes. Releases are named by their dates.
+        if ncnn.__version__ < described["ncnn"]:
+            raise MmxError(
+                f"{shown(path)} needs ncnn {described['ncnn']} or later, and this is {ncnn.__version__}. "
+                "Upgrade it with `pip install -U ncnn`."
+            )
         # ncnn may crash on a file that is cut short.
         if [file.stat().st_size for file in files] != described["bytes"]:
             raise ValueError("its files don't have the sizes that they were written with")

@@ -214,6 +214,15 @@ def test_what_a_format_cant_hold(trained_detector):
     assert "--postprocess none" in mistake(*command, "--end-to-end", "--postprocess", "steady")
 
 
+def test_a_stored_detector_exports_to_ncnn_for_that_release_or_later(few_shapes, monkeypatch):
+    """With no training, so that the oldest releases of ncnn and pnnx can afford it. `export` compares the outputs."""
+    result = mmx.export(ROOT / "tests/fixtures/format1/work_dirs/detector", format="ncnn", data=few_shapes, out="out")
+    assert not result.notes and result.export.metrics == pytest.approx(result.source.metrics, abs=1e-3)
+    assert result.export.metrics["map50"] > 0
+    monkeypatch.setattr("ncnn.__version__", "1.0.20260526")
+    assert "pip install -U ncnn" in mistake("predict", "out", few_shapes / "images/val")
+
+
 @pytest.mark.slow
 def test_ncnn_pads_to_one_size_only_where_it_must(exported, trained, few_shapes):
     assert (
