@@ -22,28 +22,30 @@ class _Call(NamedTuple):
 class SharedRuntime:
     """Takes the place of a model's runtime. `threads` callers keep it busy, and `observe` gets each batch's size.
 
-    An export is fastest with one image on each core, or with all cores on a lone request's. torch is fastest with
-    batches, so calls that arrive during one form the next. None waits for a batch to fill.
+    Calls that arrive during one batch form the next, and none waits for a batch to fill. An export is fastest with
+    a batch on each core, or with all cores on a lone request's. torch spreads one batch over all of them.
     """
 
     def __init__(self, model: LoadedModel, is_crowded: Callable[[], bool], observe: Callable[[int], None]) -> None:
         self._runtime, self._is_crowded, self._observe = model.runtime, is_crowded, observe
         self.normalises = getattr_static(model.runtime, "normalises", None)
         self._most = min(batch_size(model), _LARGEST_BATCH)
-        # While one batch runs, the next is decoded.
-        self.threads = usable_cores() if model.runtime.runs_side_by_side else 2 * self._most
+        self._runners = usable_cores() if model.runtime.runs_side_by_side else 1
+        # While the batches run, the next is decoded.
+        self.threads = (self._runners + 1) * self._most
         self._waiting: list[_Call] = []
         self._lock = threading.Lock()
-        # Always the same thread, since torch starts a pool of its own for each.
-        self._runner = ThreadPoolExecutor(1, "mmx-network")
+        # Always the same threads, since torch starts a pool of its own for each.
+        self._runner = ThreadPoolExecutor(self._runners, "mmx-network")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runtime, name)
 
     def __call__(self, images: Sequence[np.ndarray], request: Request, side_by_side: bool) -> Sequence[Arrays]:
-        if self._runtime.runs_side_by_side:
+        if side_by_side:
+            # A large image's tiles, which come in batches already.
             self._observe(len(images))
-            return self._runtime(images, request, side_by_side or (self.threads > 1 and self._is_crowded()))
+            return self._runtime(images, request, True)
         call = _Call(images, request, Future())
         with self._lock:
             self._waiting.append(call)
@@ -56,7 +58,7 @@ class SharedRuntime:
         images = [image for call in calls for image in call.images]
         try:
             self._observe(len(images))
-            outputs = list(self._runtime(images, calls[0].request, False))
+            outputs = list(self._runtime(images, calls[0].request, self._runners > 1 and self._is_crowded()))
         except BaseException as error:
             for call in calls:
                 call.outputs.set_exception(error)
