@@ -41,6 +41,7 @@ from .tasks.detection.dense import assign_aligned as assign_aligned
 from .tasks.detection.dense import by_point as by_point
 from .tasks.detection.dense import cell_centres as cell_centres
 from .tasks.detection.dense import class_loss as class_loss
+from .tasks.detection.dense import first_logits as first_logits
 from .tasks.detection.dense import point_grid as point_grid
 from .tasks.detection.dense import points_inside as points_inside
 from .tasks.detection.dense import tower as tower

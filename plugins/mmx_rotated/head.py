@@ -8,12 +8,21 @@ import torch
 from mmdet.structures import DetDataSample
 from torch import nn
 
-from mmx.api import SelectingHead, Truth, assign_aligned, by_point, class_loss, point_grid, points_inside, tower
+from mmx.api import (
+    SelectingHead,
+    Truth,
+    assign_aligned,
+    by_point,
+    class_loss,
+    first_logits,
+    point_grid,
+    points_inside,
+    tower,
+)
 from mmx_rotated import coding
 from mmx_rotated.losses import gaussian_iou
 from mmx_rotated.quadrilaterals import half_sides, in_own_axes, iou
 
-_FIRST_SCORE = 0.005
 # Boxes start as upright squares, so many cells wide.
 _FIRST_SIZE = 2.0
 _MOST_LOG_SIZE = 6.0
@@ -53,13 +62,17 @@ class RotatedPointHead(SelectingHead):
             "loss_code": code_weight,
         }
         square = torch.tensor([0, 0, math.log(_FIRST_SIZE), 0, 0, 1, 0])
-        rare = torch.full((num_classes,), _FIRST_SCORE / math.sqrt(num_classes)).logit()
+        rare = first_logits(num_classes)
         self.shapes = nn.ModuleList(tower(inputs, box_width, depth, square) for inputs in in_channels)
         self.classes = nn.ModuleList(tower(inputs, class_width, depth, rare) for inputs in in_channels)
 
     def forward(self, maps: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         """Class logits (N, points, classes), and coded boxes (N, points, 7) in pixels."""
-        points, strides = point_grid(maps, self.strides)
+        return self._at(maps, *point_grid(maps, self.strides))
+
+    def _at(
+        self, maps: Sequence[torch.Tensor], points: torch.Tensor, strides: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         offsets, log_sizes, vectors = by_point(self.shapes, maps).split([2, 1, 4], dim=2)
         sizes = log_sizes.clamp(-_MOST_LOG_SIZE, _MOST_LOG_SIZE).exp() * strides
         return by_point(self.classes, maps), torch.cat([points + offsets * strides, sizes, vectors], dim=2)
@@ -70,7 +83,8 @@ class RotatedPointHead(SelectingHead):
         return shapes, logits.sigmoid()
 
     def loss(self, maps: Sequence[torch.Tensor], samples: Sequence[DetDataSample]) -> dict[str, torch.Tensor]:
-        (logits, shapes), (points, _) = self(maps), point_grid(maps, self.strides)
+        points, strides = point_grid(maps, self.strides)
+        logits, shapes = self._at(maps, points, strides)
         truth, ignored = Truth.of(samples), Truth.of(samples, "ignored_instances")
         assert truth.outlines is not None and ignored.outlines is not None
         with torch.no_grad():

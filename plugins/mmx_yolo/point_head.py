@@ -1,6 +1,5 @@
 """The anchor-free head of YOLOv8, with YOLOv10's one-to-one branch (Wang et al., NeurIPS 2024) and YOLO26's sides."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,13 +8,12 @@ import torch
 from mmdet.structures import DetDataSample
 from torch import nn
 
-from mmx.api import Truth, Variable, by_point, class_loss, point_grid, points_inside, tower
+from mmx.api import Truth, Variable, by_point, class_loss, first_logits, point_grid, points_inside, tower
 from mmx_yolo.assignment import assign
 from mmx_yolo.dense_head import DenseHead
 from mmx_yolo.losses import complete_iou_loss
 
 BINS = 16
-FIRST_SCORE = 0.005
 _FIRST_REACH = 2.0
 
 
@@ -35,7 +33,7 @@ class Branch(nn.Module):
         super().__init__()
         # Boxes start a few cells wide. From even bins they would be 15, and overlap their objects too little to learn.
         near = (-0.4 * torch.arange(bins)).repeat(4) if bins > 1 else torch.full((4,), _FIRST_REACH)
-        rare = torch.full((classes,), FIRST_SCORE / math.sqrt(classes)).logit()
+        rare = first_logits(classes)
         self.sides = nn.ModuleList(tower(inputs, box_width, depth, near) for inputs in in_channels)
         self.classes = nn.ModuleList(tower(inputs, class_width, depth, rare, separable) for inputs in in_channels)
 

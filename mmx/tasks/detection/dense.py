@@ -4,6 +4,7 @@ Assignment works on the list of (true box, point inside it) pairs. A table of im
 to the fullest image, and one image with a thousand boxes would take gigabytes.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from mmx.ops.nms import selection_of
 from mmx.utils.errors import MmxError
 
 SCORE_POWER, IOU_POWER = 0.5, 6.0
-_NMS_IOU = 0.7
+_FIRST_SCORE, _NMS_IOU = 0.005, 0.7
 _TEST_DEFAULTS = {
     "score_thr": 0.001,
     "nms_pre": 3000,
@@ -59,6 +60,11 @@ def tower(inputs: int, width: int, depth: int, first_outputs: torch.Tensor, sepa
     last = nn.Conv2d(width, len(first_outputs), 1)
     last.bias = nn.Parameter(first_outputs.clone())
     return nn.Sequential(*layers, last)
+
+
+def first_logits(classes: int) -> torch.Tensor:
+    """A class tower's `first_outputs`: nearly every point is background."""
+    return torch.full((classes,), _FIRST_SCORE / math.sqrt(classes)).logit()
 
 
 def by_point(towers: Iterable[nn.Module], maps: Sequence[torch.Tensor]) -> torch.Tensor:
