@@ -388,19 +388,20 @@ def test_slow_clients_get_408(start, model, photo):
 
 def test_a_full_queue_gets_503_and_a_client_that_hangs_up_frees_its_place(held, photo, monkeypatch):
     monkeypatch.setattr("mmx_serve.batching.usable_cores", lambda: 1)
-    client, runtime = held(queue=2)
+    monkeypatch.setattr("mmx_serve.batching.batch_size", lambda model: 1)
+    client, runtime = held(queue=3)
     with client.begin(head(100)):
-        running = client.begin(head(len(photo)) + photo)
-        until(lambda: runtime.batches)
+        running = [client.begin(head(len(photo)) + photo) for _ in range(2)]
+        until(lambda: runtime.batches and client.metric("mmx_queue_length") == 2)
         leaving = client.begin(head(len(photo)) + photo)
-        until(lambda: client.metric("mmx_queue_length") == 2)
+        until(lambda: client.metric("mmx_queue_length") == 3)
         refused = client.predict(photo)
         assert (refused.status, refused.headers["retry-after"], client.ask("/health").status) == (503, "1", 200)
         leaving.close()
     until(lambda: client.metric("mmx_requests_total", status="499") == 2)
     runtime.go.set()
-    assert (status_of(running), client.predict(photo).status, runtime.batches) == (200, 200, [1, 1])
-    assert (client.metric("mmx_images_total"), client.metric("mmx_queue_length")) == (2, 0)
+    assert (*map(status_of, running), client.predict(photo).status, runtime.batches) == (200, 200, 200, [1, 1, 1])
+    assert (client.metric("mmx_images_total"), client.metric("mmx_queue_length")) == (3, 0)
 
 
 def test_uploads_and_connections_are_bounded_together(start, model, photo, monkeypatch):
@@ -435,9 +436,11 @@ def test_a_budget_is_never_exceeded():
     assert (max(seen), budget.free) == (10, 10)
 
 
-def test_waiting_requests_share_a_batch_and_each_gets_its_own_result(held, model, photos, monkeypatch):
+@pytest.mark.parametrize("side_by_side", [False, True])
+def test_waiting_requests_share_a_batch_and_each_gets_its_own_result(held, model, photos, monkeypatch, side_by_side):
+    monkeypatch.setattr("mmx_serve.batching.usable_cores", lambda: 2)
     shared = instances(SharedRuntime, monkeypatch)
-    client, runtime = held(side_by_side=False, conf=0.05)
+    client, runtime = held(side_by_side=side_by_side, conf=0.05)
     queries = ["", "", "", "conf=0.06", "", "", "conf=0.06", ""]
     with ThreadPoolExecutor(8) as pool:
         answers = pool.map(client.predict, [path.read_bytes() for path in photos], queries)
