@@ -28,6 +28,7 @@ from mmx.engine.budget import (
 from mmx.engine.building import building
 from mmx.engine.checkpoints import Saved, read_checkpoint
 from mmx.engine.dataset import ResizedSamples, filling_later
+from mmx.engine.depthwise import hasten_depthwise_gradients
 from mmx.engine.device import has_fast_bfloat16, subsample_narrow_shortcuts, use_fast_layout
 from mmx.engine.loaders import build_loader
 from mmx.engine.network import network_of
@@ -95,6 +96,7 @@ class Trainer:
             advance(0.5, "trying the network")
             use_fast_layout(self.model.to(device), device)
             subsample_narrow_shortcuts(self.model)
+            hasten_depthwise_gradients(self.model)
             self.loaders = {split: self._loader(split, dataset.splits[split]) for split in ("train", "val")}
             first_pass = self._try_a_batch("val")
             self._try_training_batch()
