@@ -25,6 +25,7 @@ from .interfaces.diagnosis import Proposal as Proposal
 # Tasks: the torch half
 from .engine.network import Network as Network
 from .engine.network import Validated as Validated
+from .openmmlab.amp import widened as widened
 from .tasks.classification.network import ClassifierNetwork as ClassifierNetwork
 from .tasks.detection.network import DetectorNetwork as DetectorNetwork
 from .engine.dataset import ResizedSamples as ResizedSamples
@@ -278,5 +279,6 @@ from .utils.machine import cpu_flags as cpu_flags
 from .utils.machine import map_ahead as map_ahead
 from .utils.machine import map_in_processes as map_in_processes
 from .utils.machine import usable_cores as usable_cores
+from .utils.sampling import in_turns as in_turns
 from .utils.sampling import spread as spread
 from .openmmlab.opencv import cv2 as cv2

@@ -12,7 +12,7 @@ MAY_LOAD_TORCH = """
     mmx.tasks.detection.dense mmx_rotated.dataset mmx_rotated.head mmx_rotated.losses
     mmx_*.network mmx_*.transforms mmx_*.augmentation
     mmx_huggingface.exporting mmx_huggingface.heads mmx_huggingface.prompted
-    mmx_teacher.datasets mmx_teacher.losses mmx_teacher.running
+    mmx_teacher.datasets mmx_teacher.losses mmx_teacher.precision mmx_teacher.running
     mmx_features.advice mmx_features.cache mmx_features.feeding mmx_features.mosaic
     mmx_features.judge_* mmx_deploy.ncnn_tracing
     mmx_features.probing mmx_features.pyramid mmx_features.store mmx_features.views

@@ -71,21 +71,21 @@ def _strided(convolve: Callable[..., Any], maps: torch.Tensor, *args: Any, **kwa
     return convolve(maps, *args, **kwargs)
 
 
-def _widened(values: Any) -> Any:
-    """Also within plain containers. A config, though a dict, is passed on as it is."""
+def widened(values: Any) -> Any:
+    """Its tensors in float32, also within plain containers. A config, though a dict, is passed on as it is."""
     if type(values) in (dict, OrderedDict):
-        return type(values)((key, _widened(own)) for key, own in values.items())
+        return type(values)((key, widened(own)) for key, own in values.items())
     if isinstance(values, tuple) and hasattr(values, "_fields"):
-        return type(values)(*map(_widened, values))
+        return type(values)(*map(widened, values))
     if type(values) in (list, tuple):
-        return type(values)(map(_widened, values))
+        return type(values)(map(widened, values))
     return values.float() if isinstance(values, torch.Tensor) and values.is_floating_point() else values
 
 
 def _with_float32_outputs(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return _widened(method(*args, **kwargs))
+    return widened(method(*args, **kwargs))
 
 
 def _in_float32(device: str, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     with torch.autocast(device, enabled=False):
-        return method(*_widened(args), **_widened(kwargs))
+        return method(*widened(args), **widened(kwargs))

@@ -127,6 +127,12 @@ def _at_points(maps: Sequence[torch.Tensor], samples: Sequence[Any], images: tor
     points = [own.teacher_points.to(sides) * side / sides for own, side in zip(samples, own_sides, strict=True)]
     grid = 2 * pad_sequence(points, batch_first=True)[:, :, None] - 1
     real = torch.arange(grid.shape[1]) < torch.tensor([len(own) for own in points])[:, None]
-    values = [functional.grid_sample(own.float(), grid, padding_mode="border", align_corners=False) for own in maps]
+    values = [functional.grid_sample(own.float(), _within(grid, own), align_corners=False) for own in maps]
     places = _beside(images, real.nonzero()).unbind(1)
     return torch.cat(values, dim=1)[..., 0].transpose(1, 2)[places]
+
+
+def _within(grid: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
+    """No further out than the centres of the map's outermost cells. MPS has no padding_mode="border"."""
+    reaches = (1 - 1 / side for side in cells.shape[:1:-1])
+    return torch.stack([own.clamp(-reach, reach) for own, reach in zip(grid.unbind(3), reaches, strict=True)], dim=3)

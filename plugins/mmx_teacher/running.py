@@ -1,7 +1,6 @@
 """Runs the teacher over a run's images, once."""
 
 import hashlib
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -25,6 +24,7 @@ from mmx.api import (
     choose_device,
     count,
     image_side,
+    in_turns,
     infer,
     load,
     load_fingerprints,
@@ -87,7 +87,7 @@ def run_teacher(settings: Settings, dataset: Dataset | None, device: str | None,
         log.info(f"The outputs of the teacher {facts['name']} are in the cache")
         return name
     # In turns, so that a short time leaves some of both.
-    images = [sample for pair in itertools.zip_longest(unlabelled, labelled) for sample in pair if sample]
+    images = in_turns([unlabelled, labelled])
     outputs = _infer(teacher, images, targets, tap, options.share * (seconds - (monotonic() - began)))
     if is_cut := len(outputs) < len({sample.digest for sample in images}):
         remarks.append(f"The teacher got to {len(outputs):,} of {count(len(images), 'image')} in its share of --time.")
@@ -122,6 +122,10 @@ def _open(options: TeacherSettings, dataset: Dataset | None, task: Task, device:
             f"The teacher {shown(teacher.path)} is a {task_named(teacher.task).model_noun}, and the config is for a "
             f"{task.model_noun}. Name a teacher for the same task."
         )
+    if teacher.settings.get("amp") is True and teacher.runtime.network is not None:
+        from mmx_teacher.precision import run_backbone_in_bfloat16
+
+        run_backbone_in_bfloat16(teacher.runtime.network)
     return task.for_labelling(teacher)
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from PIL import Image, ImageOps
 import mmx
 from mmx.api import Box, Draw, Preprocess, Sample, building
 from mmx.runs.folder import Run
-from mmx_teacher import running
+from mmx_teacher import precision, running
 from mmx_teacher.classes import align
 from mmx_teacher.datasets import TaughtBoxes
 from mmx_teacher.features import FeatureTap
@@ -95,6 +96,16 @@ def test_a_map_is_kept_where_it_shows_the_image_and_within_the_memory(trained_de
     every = cells(1)
     assert len(every) == 30 and every[0] == pytest.approx([0, 0, 64 / 3, 16]) and every[-1, 2:].tolist() == [128, 96]
     assert len(cells(0.002)) == 14
+
+
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_only_a_teachers_backbone_runs_in_bfloat16_and_only_where_that_is_fast(is_fast, monkeypatch):
+    monkeypatch.setattr(precision, "has_fast_bfloat16", lambda device: is_fast)
+    backbone, images = torch.nn.Linear(8, 8), torch.randn(4, 8, generator=torch.Generator().manual_seed(0))
+    exact = backbone(images)
+    precision.run_backbone_in_bfloat16(SimpleNamespace(model=SimpleNamespace(backbone=backbone), device=images.device))
+    torch.testing.assert_close(backbone(images), exact, rtol=0, atol=0.05)
+    assert torch.equal(backbone(images), exact) != is_fast
 
 
 def test_the_regression_finds_a_linear_map():
