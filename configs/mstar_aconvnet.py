@@ -4,19 +4,18 @@ _base_ = "mmx::_base_/aconvnet.py"
 
 data = dict(val_fraction=0.1)
 scene = dict(finder=dict(type="CFAR"))
-model = dict(backbone=dict(strided=1))
 train_dataloader = dict(
-    batch_size=32,
+    batch_size=16,
     dataset=dict(
         margin=12,
         pipeline=[
             # The shadow stays whole: it tells a vehicle's class where its equipment differs.
-            dict(type="RandomGeometry", shift=4, range_scale=(0.92, 1.18), mirror=False, stretch=1, shadow=1),
+            dict(type="RandomGeometry", shift=4, range_scale=(0.95, 1.15), mirror=False, stretch=1, shadow=1),
             dict(type="RandomSpeckle", strength=0.8),
             dict(type="RandomGain", most=1.8),
-            dict(type="RandomImpulses", most=0.2, prob=0.15),
+            dict(type="RandomImpulses", most=0.2, prob=0.08),
         ],
     ),
 )
-optim_wrapper = dict(optimizer=dict(type="ConvMuon"))
-train_cfg = dict(max_epochs=50, val_interval=10)
+optim_wrapper = dict(optimizer=dict(lr=2e-3))
+train_cfg = dict(max_epochs=100, val_interval=20)

@@ -8,4 +8,4 @@ splits = dict(
 )
 data = dict(options=dict(mstar=dict(splits=splits)))
 reject = dict(score="neighbour", keep=0.95)
-train_cfg = dict(max_epochs=100, val_interval=20)
+train_cfg = dict(max_epochs=200, val_interval=40)

@@ -7,4 +7,4 @@ splits = dict(
     test=dict(depression=30, scene=1, targets={"2S1": 288, "BRDM2": 287, "T72/A64": 288, "ZSU234": 288}),
 )
 data = dict(options=dict(mstar=dict(splits=splits)))
-train_cfg = dict(max_epochs=100, val_interval=20)
+train_cfg = dict(max_epochs=200, val_interval=40)

@@ -7,14 +7,12 @@ from mmengine.model import BaseModule
 from mmpretrain.models import ClsHead
 from torch import nn
 
-from mmx import MmxError
-
 KERNELS = (5, 5, 6, 5)
 SMALLEST_INPUT = 88
 
 
-def _convolution(inputs: int, outputs: int, kernel: int, bias: bool = True, stride: int = 1) -> nn.Conv2d:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, bias=bias)
+def _convolution(inputs: int, outputs: int, kernel: int, bias: bool = True) -> nn.Conv2d:
+    convolution = nn.Conv2d(inputs, outputs, kernel, bias=bias)
     nn.init.kaiming_uniform_(convolution.weight, nonlinearity="relu")
     if convolution.bias is not None:
         nn.init.constant_(convolution.bias, 0.1)
@@ -22,10 +20,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, bias: bool = True, stri
 
 
 class AConvNet(BaseModule):
-    """From (N, in_channels, 88, 88) to one feature map of (N, widths[-1], 3, 3). Larger inputs give larger maps.
-
-    The first `strided` convolutions have a stride of 2 in place of their pooling, which is a quarter of their work.
-    """
+    """From (N, in_channels, 88, 88) to one feature map of (N, widths[-1], 3, 3). Larger inputs give larger maps."""
 
     def __init__(
         self,
@@ -33,18 +28,14 @@ class AConvNet(BaseModule):
         widths: tuple[int, int, int, int] = (16, 32, 64, 128),
         batch_norm: bool = False,
         dropout: float = 0.5,
-        strided: int = 0,
         init_cfg: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(init_cfg)
-        if strided not in range(len(KERNELS)):
-            raise MmxError(f"AConvNet's strided must be 0, 1, 2 or 3, not {strided!r}.")
         layers: list[nn.Module] = []
         for index, (width, kernel) in enumerate(zip(widths, KERNELS, strict=True)):
-            inputs, stride = widths[index - 1] if index else in_channels, 2 if index < strided else 1
-            layers.append(_convolution(inputs, width, kernel, not batch_norm, stride))
+            layers.append(_convolution(widths[index - 1] if index else in_channels, width, kernel, not batch_norm))
             # The paper pools after the ReLU. The two commute, and pooling first leaves a quarter of the work.
-            if strided <= index < len(KERNELS) - 1:
+            if index < len(KERNELS) - 1:
                 layers.append(nn.MaxPool2d(2))
             if batch_norm:
                 layers.append(nn.BatchNorm2d(width))

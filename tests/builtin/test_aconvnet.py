@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch import nn
 
-from mmx import MmxError
 from mmx.config.fitting import fit_to_classes
 from mmx.config.loading import load_config
 from mmx.engine.building import build_model
@@ -22,25 +21,6 @@ def test_the_published_config_builds_the_papers_network():
     chips = torch.rand(2, 1, 88, 88)
     torch.testing.assert_close(model(chips), paper(chips))
     assert all((value == 0.1).all() for name, value in model.state_dict().items() if name.endswith("bias"))
-
-
-def strided_network(strided):
-    settings = load_config("mstar_aconvnet")[1]
-    settings["model"]["backbone"]["strided"] = strided
-    fit_to_classes(settings, 10)
-    return build_model(settings).eval()
-
-
-@pytest.mark.parametrize("strided", range(4))
-def test_a_stride_replaces_a_pooling_and_keeps_the_shapes(strided):
-    backbone = strided_network(strided).backbone
-    assert sum(isinstance(layer, nn.MaxPool2d) for layer in backbone.layers) == 3 - strided
-    assert backbone(torch.rand(2, 1, 88, 88))[0].shape == (2, 128, 3, 3)
-
-
-def test_the_last_convolution_has_no_pooling_to_replace():
-    with pytest.raises(MmxError, match="strided must be 0, 1, 2 or 3"):
-        strided_network(4)
 
 
 @pytest.mark.parametrize("protocol", ["soc", "eoc1", "eoc2_configurations", "eoc2_versions", "confusers"])
