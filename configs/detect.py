@@ -14,6 +14,7 @@ model = dict(
         in_channels=3,
         pretrained=True,
         frozen_stages=1,
+        norm_eval=True,
     ),
     neck=dict(type="C2fNeck", out_channels=(48, 96, 128)),
     bbox_head=dict(type="YoloPointHead", num_classes=None, box_width=48, class_width=32, depth=1, class_weight=1.0),
@@ -40,8 +41,16 @@ train_dataloader = dict(
 )
 optim_wrapper = dict(
     optimizer=dict(type="ConvMuon", lr=6e-3, weight_decay=0.05),
-    # At the full rate, the backbone would lose what it has learnt.
-    paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0, custom_keys=dict(backbone=dict(lr_mult=0.25))),
+    paramwise_cfg=dict(
+        norm_decay_mult=0,
+        bias_decay_mult=0,
+        # Any faster, the backbone forgets what it has learnt. Its later stages have the most to lose.
+        custom_keys={
+            "backbone": dict(lr_mult=0.015),
+            "backbone.network.blocks.1": dict(lr_mult=0.12),
+            "backbone.network.blocks.2": dict(lr_mult=0.06),
+        },
+    ),
 )
 param_scheduler = dict(type="OneCycleLR", pct_start=0.05, anneal_strategy="linear", convert_to_iter_based=True)
 custom_hooks = [dict(type="EMAHook", ema_type="RecentAverage", share=0.05)]

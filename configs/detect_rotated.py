@@ -4,6 +4,7 @@ _base_ = "detect.py"
 task = "rotated"
 data = dict(path="demo:ships")
 model = dict(
+    backbone=dict(norm_eval=False),
     bbox_head=dict(type="RotatedPointHead"),
     # At detect.py's threshold, a thin object may keep two boxes.
     test_cfg=dict(nms=dict(iou_threshold=0.5)),
@@ -26,4 +27,6 @@ train_dataloader = dict(
         ],
     ),
 )
+# Such images are unlike ImageNet's photos, so the backbone has more to learn than to keep.
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(_delete_=True, backbone=dict(lr_mult=0.25))))
 tune = {"train_dataloader.dataset.pipeline.RandomLayout.rotate": dict(low=0.0, high=180.0)}

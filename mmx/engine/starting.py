@@ -59,6 +59,7 @@ def starting_model(settings: Settings, dataset: Dataset) -> tuple[torch.nn.Modul
         log.info("Starting from random weights")
         if "backbone" in settings["model"]:
             _thaw(settings["model"]["backbone"])
+            _give_full_rate(dict_at(settings, "optim_wrapper").get("paramwise_cfg") or {})
     for key, value in fit_to_input(settings["model"], section(settings, "preprocess", Preprocess)).items():
         change(settings["model"]["backbone"], "model.backbone", key, value)
     model = build_model(settings)
@@ -128,6 +129,16 @@ def _thaw(backbone: Settings) -> None:
     for where, node in dicts_in(backbone, "model.backbone"):
         if node.get("requires_grad") is False:
             change(node, where, "requires_grad", True)
+
+
+def _give_full_rate(paramwise: Settings) -> None:
+    """A backbone learns slowly to keep its pretraining, and a random one has none."""
+    by_name = paramwise.get("custom_keys") or {}
+    slow = [own for name, own in by_name.items() if name.split(".")[0] == "backbone" and own.get("lr_mult", 1) < 1]
+    for own in slow:
+        own["lr_mult"] = 1.0
+    if slow:
+        log.info("Set the backbone's lr_mult to 1")
 
 
 def _say_what_is_kept(origins: Origins, classes: list[str]) -> None:

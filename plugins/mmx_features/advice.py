@@ -68,7 +68,7 @@ def advise(situation: Situation) -> Advice:
     )
     if _leads(own, other, has_boxes, len(situation.dataset.classes)):
         return Advice(True, scores)
-    return Advice(False, f"{scores}, too close to make up for being frozen")
+    return Advice(False, f"{scores}, and a frozen backbone needs a clear lead")
 
 
 def _leads(own: float, other: float, has_boxes: bool, classes: int) -> bool:

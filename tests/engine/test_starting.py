@@ -165,6 +165,15 @@ def test_random_weights_are_never_frozen(detector, few_shapes):
     assert "Did you mean 'backbone'" in mistake("train", detector, "--data", few_shapes, "--freeze", "backbon")
 
 
+def test_a_random_backbone_learns_at_the_full_rate(detector, few_shapes):
+    rates = {"backbone": {"lr_mult": 0.0}, "neck": {"lr_mult": 0.0}}
+    first, second = (
+        mmx.train(detector, data=few_shapes, epochs=1, cfg_options=options)
+        for options in (STILL, {"optim_wrapper.paramwise_cfg": {"custom_keys": rates}})
+    )
+    assert {name.split(".")[0] for name in changed(first, second)} == {"backbone", "bbox_head"}
+
+
 def test_anchors_are_fitted_unless_their_layer_is_loaded(detector, few_shapes, shapes):
     options = {"model.bbox_head": {"type": "YoloAnchorHead", "num_classes": None, "width": 8}}
     first = mmx.train(detector, data=shapes, cfg_options=options)
