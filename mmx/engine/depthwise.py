@@ -23,7 +23,7 @@ class _Convolution(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
         (maps, kernel), stride, padding = context.saved_tensors, context.stride, context.padding
         gradient = gradient.contiguous(memory_format=torch.channels_last)
         of_maps = of_kernel = None
@@ -31,6 +31,8 @@ class _Convolution(torch.autograd.Function):
             if context.needs_input_grad[0]:
                 dtype = torch.float32 if max(stride) > 1 and gradient.itemsize < 4 else gradient.dtype
                 of_maps = _of_maps(gradient.to(dtype), maps.shape, kernel.to(dtype), stride, padding)
+                # Given a gradient in another layout than its own, torch's instance norm errs for a lone image.
+                of_maps = of_maps.contiguous() if maps.is_contiguous() else of_maps
             if context.needs_input_grad[1]:
                 of_kernel = _of_kernel(gradient, maps.to(gradient.dtype), kernel.shape, stride, padding)
         return of_maps, of_kernel, None, None

@@ -36,6 +36,14 @@ def test_outputs_and_gradients_are_torchs_own(channels, kernel, stride, padding,
         assert (ours - wanted).abs().max() <= (0.03 if amp else 1e-5) * max(wanted.abs().max(), 1)
 
 
+def test_a_layer_before_it_gets_the_gradient_in_its_own_layout():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.InstanceNorm2d(8), nn.Conv2d(8, 8, 5, 2, 2, groups=8))
+    wanted = results(model, maps := torch.randn(1, 8, 9, 9), False)[1]
+    hasten_depthwise_gradients(model)
+    torch.testing.assert_close(results(model, maps, False)[1], wanted)
+
+
 def test_only_the_layers_with_slow_gradients_change():
     changed = [nn.Conv2d(8, 8, 5, groups=8), nn.Conv2d(8, 8, 3, 2, groups=8)]
     options = {"dilation": 2}, {"padding": 2, "padding_mode": "reflect"}, {"padding": "same"}
