@@ -43,9 +43,9 @@ class SharedRuntime:
 
     def __call__(self, images: Sequence[np.ndarray], request: Request, side_by_side: bool) -> Sequence[Arrays]:
         if side_by_side:
-            # A large image's tiles, which come in batches already.
+            # A large image's tiles, which come in batches already. They too wait for a core.
             self._observe(len(images))
-            return self._runtime(images, request, True)
+            return self._runner.submit(self._runtime, images, request, True).result()
         call = _Call(images, request, Future())
         with self._lock:
             self._waiting.append(call)
@@ -53,15 +53,23 @@ class SharedRuntime:
         return call.outputs.result()
 
     def _run_next(self) -> None:
-        if not (calls := self._take()):
-            return
+        if calls := self._take():
+            self._run(calls)
+
+    def _run(self, calls: Sequence[_Call]) -> None:
         images = [image for call in calls for image in call.images]
         try:
             self._observe(len(images))
             outputs = list(self._runtime(images, calls[0].request, self._runners > 1 and self._is_crowded()))
         except BaseException as error:
+            if len(calls) == 1:
+                calls[0].outputs.set_exception(error)
+                return
+            outputs = None
+        if outputs is None:
+            # Each alone, so that one's image can't fail the others. The traceback, which holds memory, is gone.
             for call in calls:
-                call.outputs.set_exception(error)
+                self._run([call])
             return
         for call in calls:
             call.outputs.set_result(outputs[: len(call.images)])

@@ -453,6 +453,37 @@ def test_waiting_requests_share_a_batch_and_each_gets_its_own_result(held, model
     assert sum(runtime.batches) == 8 and max(runtime.batches) > 1
 
 
+def test_a_call_that_fails_spares_those_in_its_batch(model):
+    def run(images, request, side_by_side):
+        return [1 / image for image in images]
+
+    runtime = Held(run, False)
+    runtime.batch_pixels = 2**30
+    runtime.go.clear()
+    shared = SharedRuntime(replace(model, runtime=runtime), bool, bool)
+    with ThreadPoolExecutor(4) as pool:
+        first = pool.submit(shared, [1], None, False)
+        until(lambda: runtime.batches)
+        others = [pool.submit(shared, [image], None, False) for image in (2, 0, 4)]
+        until(lambda: len(shared._waiting) == 3)
+        runtime.go.set()
+    assert isinstance(others.pop(1).exception(), ZeroDivisionError) and 3 in runtime.batches
+    assert [call.result() for call in (first, *others)] == [[1], [0.5], [0.25]]
+
+
+def test_all_requests_tiles_together_take_one_thread_for_each_core(model, monkeypatch):
+    def run(images, request, side_by_side):
+        together.wait(60)
+        return [threading.current_thread()]
+
+    monkeypatch.setattr("mmx_serve.batching.usable_cores", lambda: 2)
+    together, runtime = threading.Barrier(2), Held(run, True)
+    shared = SharedRuntime(replace(model, runtime=runtime), bool, bool)
+    with ThreadPoolExecutor(6) as pool:
+        threads = {own for (own,) in pool.map(lambda _: shared([1], None, True), range(6))}
+    assert len(threads) == 2 and all(own.name.startswith("mmx-network") for own in threads)
+
+
 def test_sigterm_finishes_the_requests_in_hand_and_torch_is_not_needed(tiny_export, photo):
     script = "import sys; sys.modules['torch'] = None; from mmx_cli.main import main; main()"
     command = [sys.executable, "-c", script, "serve", tiny_export, "--port", "0", "--timeout", "60", "--json"]
