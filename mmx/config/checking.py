@@ -68,6 +68,8 @@ def check_components(node: Any, where: str = "") -> None:
     for part, place, known in selection_sections(node, where):
         check_keys(part, known, place)
     keys = [key for key in node if key not in ("type", "_scope_")]
+    if where == "optim_wrapper" and node.get("constructor") in (None, "DefaultOptimWrapperConstructor"):
+        _check_custom_keys(node.get("paramwise_cfg"))
     if where in _UNTYPED_SECTIONS:
         check_keys(keys, _UNTYPED_SECTIONS[where], where)
     elif isinstance(name := node.get("type"), str):
@@ -82,6 +84,13 @@ def check_components(node: Any, where: str = "") -> None:
     if node.get("type") not in ("Albu", "Albumentations"):
         for key in keys:
             check_components(node[key], f"{where}.{key}".lstrip("."))
+
+
+def _check_custom_keys(paramwise: Any) -> None:
+    by_name = paramwise.get("custom_keys") if isinstance(paramwise, Mapping) else None
+    for name, own in by_name.items() if isinstance(by_name, Mapping) else ():
+        if name != "_delete_" and not isinstance(own, Mapping):
+            raise MmxError(f"optim_wrapper.paramwise_cfg.custom_keys.{name} takes a dict, such as dict(lr_mult=0.1).")
 
 
 def drop_unread_keys(model: Mapping[str, Any]) -> None:

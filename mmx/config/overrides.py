@@ -58,7 +58,7 @@ def _literal(node: ast.expr) -> Any:
 def apply_overrides(settings: Settings, overrides: Mapping[str, Any]) -> None:
     """Set each dotted key. A key that is new to a component is checked later, against the component's arguments."""
     for key, value in overrides.items():
-        *parents, last = parts = key.split(".")
+        *parents, last = parts = _parts(key, isinstance(value, dict))
         if parts[0] not in top_level_keys():
             if parts[0] in settings:
                 raise MmxError(
@@ -87,7 +87,7 @@ def apply_overrides(settings: Settings, overrides: Mapping[str, Any]) -> None:
 def value_at(settings: Settings, key: str) -> Any:
     """None where a dict lacks it."""
     node: Any = settings
-    for part in key.split("."):
+    for part in _parts(key):
         node = list(node) if isinstance(node, tuple) else node
         slot = _slot({} if node is None else node, part, key)
         node = node[slot] if isinstance(node, list) else (node or {}).get(slot)
@@ -97,6 +97,15 @@ def value_at(settings: Settings, key: str) -> Any:
 def key_outside(overrides: Mapping[str, Any] | None, sections: Collection[str]) -> str | None:
     """The first override that lies in none of the sections that a command reads."""
     return next((key for key in overrides or {} if key.partition(".")[0] not in sections), None)
+
+
+def _parts(key: str, is_dict: bool = False) -> list[str]:
+    """Under `custom_keys`, a layer's name is one part, dots and all."""
+    parts = key.split(".")
+    if "custom_keys" not in parts[:-2]:
+        return parts
+    start, end = parts.index("custom_keys") + 1, len(parts) - (not is_dict)
+    return [*parts[:start], ".".join(parts[start:end]), *parts[end:]]
 
 
 def _slot(node: Any, part: str, key: str) -> Any:

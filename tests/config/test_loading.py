@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmx import MmxError
+from mmx.config.checking import check_components
 from mmx.config.find import find_config
 from mmx.config.fitting import parse_duration
 from mmx.config.loading import load_config
-from mmx.config.overrides import parse_overrides
+from mmx.config.overrides import apply_overrides, parse_overrides, value_at
 from mmx.config.reading import read_config
 from mmx.config.sections import section
 from mmx.config.stored import from_stored, to_stored
@@ -121,3 +122,21 @@ def test_a_config_that_is_no_mapping(name, text, cause, tmp_path):
     for config in (name, "child.py"):
         with pytest.raises(MmxError, match=f"{name}: {cause}"):
             load_config(tmp_path / config)
+
+
+def test_a_layers_dotted_name_is_one_key_of_custom_keys():
+    where = "optim_wrapper.paramwise_cfg.custom_keys"
+    known, new = f"{where}.backbone.network.blocks.1.lr_mult", f"{where}.backbone.network.blocks.3.lr_mult"
+    overrides = {known: 0.5, new: 0.4, f"{where}.backbone.lr_mult": 0.3, f"{where}.neck.top_down": {"decay_mult": 0}}
+    settings = {"optim_wrapper": {"paramwise_cfg": {"custom_keys": {"backbone.network.blocks.1": {"lr_mult": 0.1}}}}}
+    apply_overrides(settings, overrides)
+    assert value_at(settings, where) == {
+        "backbone": {"lr_mult": 0.3},
+        "backbone.network.blocks.1": {"lr_mult": 0.5},
+        "backbone.network.blocks.3": {"lr_mult": 0.4},
+        "neck.top_down": {"decay_mult": 0},
+    }
+    assert value_at(settings, known) == 0.5
+    apply_overrides(settings, {f"{where}.backbone": 0.5})
+    with pytest.raises(MmxError, match=r"custom_keys\.backbone takes a dict"):
+        check_components(settings)
