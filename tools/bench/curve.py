@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bench.machine import Measured, metrics
-from bench.minutes import LONG, SETS, SHORT, Measurements
+from bench.minutes import SETS, SHORT, Measurements
 from bench.prediction import PEER_INT8, our_export, our_side, peer_side
 from bench.setting import SIZE, Setting, median
 from bench.tables import Table
 
 # Of the input size that mmx picks for a set.
-SHARES = (0.75, 0.5)
+SHARE = 0.7
 _STRIDE, _EXPORT = 32, "OpenVINO INT8"
 
 
@@ -33,18 +33,14 @@ def at_the_peers_score(ours: list[Point], theirs: list[Point]) -> str:
     return f"At the peer's {peer.score:.3f} or above, {best.name} at {best.size} pixels takes {share:.2f} of its time."
 
 
-def _trainings(measured: Measurements, data: str, usual: int) -> list[tuple[str, Any]]:
+def _trainings(measured: Measurements, data: str, smaller: int) -> list[tuple[str, Any]]:
     """A teacher's time counts towards its student's."""
-    teacher = measured.ours("detect_accurate", data, SHORT)
-    runs = [("`detect_accurate.py`", measured.ours("detect_accurate", data, LONG))]
-    for size in (None, *_smaller(usual)):
-        runs.append(("`detect.py`", measured.ours("detect", data, LONG, size=size)))
-        runs.append(("`detect.py` with a teacher", measured.ours("detect", data, LONG - SHORT, teacher, size)))
-    return runs
-
-
-def _smaller(usual: int) -> list[int]:
-    return sorted({max(round(usual * share / _STRIDE), 2) * _STRIDE for share in SHARES} - {usual}, reverse=True)
+    teacher = measured.ours("detect_accurate", data, SHORT / 2)
+    return [
+        ("`detect_accurate.py`", measured.ours("detect_accurate", data, SHORT)),
+        *(("`detect.py`", measured.ours("detect", data, SHORT, size=size)) for size in (None, smaller)),
+        ("`detect.py` with a teacher", measured.ours("detect", data, SHORT / 2, teacher)),
+    ]
 
 
 def _score(export: str, folder: Path) -> float:
@@ -53,18 +49,19 @@ def _score(export: str, folder: Path) -> float:
 
 def _table(setting: Setting, data: str) -> Table:
     measured, photos = Measurements(setting, [data]), setting.copy(data, "yolo") / "images/val"
-    first = measured.ours("detect", data, LONG)
+    first = measured.ours("detect", data, SHORT)
     assert first
+    smaller = max(round(first["size"] * SHARE / _STRIDE), 2) * _STRIDE
     scores: dict[tuple[str, int], float] = {}
     sides: dict[Any, Callable[[], Measured]] = {}
-    for name, run in _trainings(measured, data, first["size"]):
+    for name, run in _trainings(measured, data, smaller):
         label = Path(run["run"]).parents[1].name
         export = our_export(setting, label, run["run"], _EXPORT, data=None)
         scores[name, run["size"]] = setting.once(f"{setting.source}/score-{label}", partial(_score, export))
         sides[name, run["size"], _EXPORT] = our_side(export, photos)
     peer = "Ultralytics YOLOv5n"
-    for size in sorted({SIZE, first["size"], *_smaller(first["size"])}, reverse=True):
-        trained = measured.peer_at(data, LONG, size)
+    for size in sorted({SIZE, first["size"], smaller}, reverse=True):
+        trained = measured.peer_at(data, SHORT, size)
         scores[peer, size] = trained["map"]
         sides |= {(peer, size, kind): peer_side(setting, trained["weights"], kind, data, size) for kind in PEER_INT8}
     times = {key: median(runs, "milliseconds") for key, runs in setting.in_turns(sides).items()}
