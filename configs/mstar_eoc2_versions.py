@@ -9,4 +9,4 @@ splits = dict(
     test=dict(depression=[15, 17], targets={**bmp2, **t72}),
 )
 data = dict(options=dict(mstar=dict(splits=splits)))
-train_cfg = dict(max_epochs=100, val_interval=20)
+train_cfg = dict(max_epochs=200, val_interval=40)

@@ -28,3 +28,8 @@ def test_the_protocols_share_one_recipe(protocol):
     plain, own = (load_config(f"mstar_{name}")[1] for name in ("aconvnet", protocol))
     for key in ("model", "preprocess", "train_dataloader", "optim_wrapper", "param_scheduler", "custom_hooks"):
         assert own.get(key) == plain.get(key)
+
+
+def test_the_two_eoc2_protocols_train_for_equally_long():
+    first, second = (load_config(f"mstar_eoc2_{name}")[1]["train_cfg"] for name in ("configurations", "versions"))
+    assert first == second
