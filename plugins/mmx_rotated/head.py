@@ -68,11 +68,7 @@ class RotatedPointHead(SelectingHead):
 
     def forward(self, maps: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         """Class logits (N, points, classes), and coded boxes (N, points, 7) in pixels."""
-        return self._at(maps, *point_grid(maps, self.strides))
-
-    def _at(
-        self, maps: Sequence[torch.Tensor], points: torch.Tensor, strides: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+        points, strides = point_grid(maps, self.strides)
         offsets, log_sizes, vectors = by_point(self.shapes, maps).split([2, 1, 4], dim=2)
         sizes = log_sizes.clamp(-_MOST_LOG_SIZE, _MOST_LOG_SIZE).exp() * strides
         return by_point(self.classes, maps), torch.cat([points + offsets * strides, sizes, vectors], dim=2)
@@ -83,8 +79,7 @@ class RotatedPointHead(SelectingHead):
         return shapes, logits.sigmoid()
 
     def loss(self, maps: Sequence[torch.Tensor], samples: Sequence[DetDataSample]) -> dict[str, torch.Tensor]:
-        points, strides = point_grid(maps, self.strides)
-        logits, shapes = self._at(maps, points, strides)
+        (logits, shapes), (points, _) = self(maps), point_grid(maps, self.strides)
         truth, ignored = Truth.of(samples), Truth.of(samples, "ignored_instances")
         assert truth.outlines is not None and ignored.outlines is not None
         with torch.no_grad():
