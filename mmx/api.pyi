@@ -271,6 +271,7 @@ from .utils.messages import spreadsheet_safe as spreadsheet_safe
 
 # Files, threads and processes. `spread` takes items evenly from a list, and `cv2` loads without a display
 from .utils.files import cache_dir as cache_dir
+from .utils.files import drop_least_recent as drop_least_recent
 from .utils.files import replacing as replacing
 from .utils.files import free_name as free_name
 from .utils.files import refuse_overwriting as refuse_overwriting

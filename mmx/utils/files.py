@@ -133,3 +133,12 @@ def shown(path: PathLike) -> str:
     """A path for a message: relative where it lies under the working folder."""
     absolute = Path(os.path.abspath(path))
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
+
+
+def drop_least_recent(files: Iterable[Path], most_bytes: int, keep: Path) -> None:
+    """Holds a cache to its limit, by the files' times of modification. Another process may be at it too."""
+    with suppress(OSError):
+        room = most_bytes
+        for path in sorted(files, key=os.path.getmtime, reverse=True):
+            if (room := room - path.stat().st_size) < 0 and path != keep:
+                path.unlink()

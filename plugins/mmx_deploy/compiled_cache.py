@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from mmx.api import cache_dir, replacing
+from mmx.api import cache_dir, drop_least_recent, replacing
 
 MOST_BYTES = 2**30
 _CHECKSUM_BYTES = 32
@@ -41,7 +41,4 @@ def write(entry: Path, content: bytes) -> None:
     with suppress(OSError):
         with replacing(entry) as scratch, scratch.open("wb") as file:
             file.writelines([_checksum(entry, content), content])
-        total = 0
-        for other in sorted(entry.parent.iterdir(), key=os.path.getmtime, reverse=True):
-            if (total := total + other.stat().st_size) > MOST_BYTES:
-                other.unlink()
+        drop_least_recent(entry.parent.iterdir(), MOST_BYTES, entry)

@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import msgspec
 import numpy as np
 
-from mmx.api import MmxError, cache_dir, replacing, shown
+from mmx.api import MmxError, cache_dir, drop_least_recent, replacing, shown
 
 # Of all files in the cache together.
 _MOST_BYTES = 4 * 2**30
@@ -64,7 +64,8 @@ class Outputs:
         name = f"{question}-{content.hexdigest()[:16]}"
         with replacing(file_of(name)) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
-        _drop_unused(file_of(name))
+        # A run that needs one again has its own copy.
+        drop_least_recent(file_of(name).parent.glob("*.npz"), _MOST_BYTES, file_of(name))
         return name
 
     @classmethod
@@ -93,16 +94,6 @@ def file_of(name: str) -> Path:
 
 def find(question: str) -> str | None:
     return next((path.stem for path in sorted(file_of("0-0").parent.glob(f"{question}-*.npz"))), None)
-
-
-def _drop_unused(newest: Path) -> None:
-    """Those that were read longest ago, past the limit. A run that needs one again has its own copy."""
-    # Another process may be at it too.
-    with suppress(OSError):
-        room = _MOST_BYTES
-        for path in sorted(newest.parent.glob("*.npz"), key=lambda path: -path.stat().st_mtime):
-            if (room := room - path.stat().st_size) < 0 and path != newest:
-                path.unlink()
 
 
 def restore(name: str, kept: Path) -> None:
