@@ -57,7 +57,11 @@ def test_the_exportable_steps_give_mmdetections_own_boxes(name):
 @torch.no_grad()
 def test_an_input_with_fewer_cells_than_queries():
     settings = load_config(f"mmdet::{DINO}.py", smaller(DINO))[1]
-    (found,) = detect(build_model(settings).eval(), torch.randn(1, 3, 16, 48))
+    torch.manual_seed(0)
+    model = build_model(settings).eval()
+    # Until then, its level embedding is uninitialised memory.
+    model.init_weights()
+    (found,) = detect(model, torch.randn(1, 3, 16, 48))
     assert len(table := as_table(found)) == 10 and (table[:, :4].max(axis=0) <= [48, 16, 48, 16]).all()
 
 
