@@ -16,7 +16,12 @@ feature_cache = dict(enabled=True, mosaic=0.5, mosaic_until=0.8)
 # By the seconds of one core that --time gives to each training image.
 by_time = dict(
     size=dict(
-        key="preprocess.resize", usual=384, cpu=((0, 256), (0.2, 320), (0.5, 384), (3, 512)), gpu=512, most_zoom=1.6
+        key="preprocess.resize",
+        usual=384,
+        cpu=((0, 256), (0.2, 320), (0.5, 384), (3, 512)),
+        gpu=512,
+        most_zoom=1.6,
+        ample_object=24,
     ),
     blocks=dict(key="model.backbone.frozen_stages", usual=12, cpu=((4, 10), (15, 8)), gpu=4, at_side=384),
     cache=dict(key="feature_cache.enabled", usual=True, gpu=False),

@@ -22,6 +22,8 @@ from mmx.api import (
 
 SECTION = "by_time"
 _SIZES = ("preprocess.resize", "preprocess.crop")
+# Large objects gain more from blocks that train than from more pixels.
+_AMPLE_DELAY = 9
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Ladder:
     `cpu` has pairs: from so many seconds for each training image, and the value. Seconds count once for each core, and
     half without bfloat16. A GPU gets `gpu`. A size stays within `most_zoom` times the images' usual longer side,
     and is never too small for the objects. With `at_side`, the seconds are for inputs of that side, and others need
-    more or fewer by their area.
+    more or fewer by their area. With `ample_object`, a size above the usual one needs nine times its seconds if most
+    objects are already that many pixels across.
     """
 
     key: str = ""
@@ -40,13 +43,15 @@ class Ladder:
     gpu: Any = None
     most_zoom: float | None = None
     at_side: int | None = None
+    ample_object: float | None = None
 
     def __post_init__(self) -> None:
         if "." not in self.key:
             raise MmxError(f"Each entry of {SECTION} needs a dotted key, as in key='preprocess.resize'.")
 
-    def value(self, seconds: float | None, on_gpu: bool, side: float) -> Any:
-        reached = [value for least, value in self.cpu if seconds is not None and seconds >= least]
+    def value(self, seconds: float | None, on_gpu: bool, side: float, is_ample: bool = False) -> Any:
+        rungs = [(least * (_AMPLE_DELAY if is_ample and value > self.usual else 1), value) for least, value in self.cpu]
+        reached = [value for least, value in rungs if seconds is not None and seconds >= least]
         chosen = (self.usual if self.gpu is None else self.gpu) if on_gpu else [self.usual, *reached][-1]
         if self.most_zoom and chosen > self.most_zoom * side:
             sizes = sorted({self.usual, *(value for _, value in self.cpu)})
@@ -76,7 +81,8 @@ def fit_to_time(settings: Settings, dataset: Dataset, device: Any, options: Mapp
             continue
         spec = section(settings, "preprocess", Preprocess)
         area = (spec.size / (ladder.at_side or spec.size)) ** 2
-        value = ladder.value(seconds and seconds / area, device.type != "cpu", side)
+        is_ample = bool(ladder.ample_object and side_for_objects(samples, spec, ladder.ample_object) <= spec.size)
+        value = ladder.value(seconds and seconds / area, device.type != "cpu", side, is_ample)
         if ladder.key in _SIZES:
             fit_input_size(settings, max(value, side_for_objects(samples, spec)))
         else:

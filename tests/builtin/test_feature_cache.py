@@ -157,7 +157,10 @@ def test_a_ladder_follows_the_time_the_device_and_the_images():
     "device, seconds, side, box, wanted",
     [
         ("cpu", 1, 640, 100, (384, 12, True)),
-        ("cpu", 5, 640, 100, (512, 12, True)),
+        ("cpu", 5, 640, 30, (512, 12, True)),
+        # Large objects get trained blocks first, and pixels later.
+        ("cpu", 5, 640, 100, (384, 10, True)),
+        ("cpu", 30, 640, 100, (512, 8, True)),
         # Small inputs leave the time to train blocks.
         ("cpu", 5, 200, 100, (320, 10, True)),
         ("cpu", 1, 640, 10, (640, 12, True)),
