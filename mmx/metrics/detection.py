@@ -9,7 +9,7 @@ import numpy as np
 from mmx.metrics.average_precision import COCO_MOST_DETECTIONS, coco_figures, voc_figures
 from mmx.metrics.boxes import Overlaps, find_overlaps, match_greedily
 from mmx.metrics.scores import Scores
-from mmx.metrics.thresholds import best_thresholds, for_one_label
+from mmx.metrics.thresholds import best_thresholds, for_one_label, with_margin
 from mmx.ops.boxes import Boxes
 from mmx.ops.nms import suppressed_across_classes
 
@@ -113,6 +113,7 @@ def score_detection(
         thresholds = best_thresholds(detections[counted], is_hit[counted], totals)
         if class_ious is not None:
             thresholds = for_one_label(thresholds, detections, fitting, excused, totals, class_ious)
+        thresholds = with_margin(thresholds, detections)
     if class_ious is not None:
         suppressed = suppressed_across_classes(detections, thresholds, class_ious)
         standing = match_greedily(fitting.where(~suppressed[fitting.detection]), detections.scores)

@@ -26,6 +26,16 @@ def best_thresholds(detections: Boxes, is_hit: np.ndarray, totals: np.ndarray) -
     return thresholds
 
 
+def with_margin(thresholds: np.ndarray, detections: Boxes) -> np.ndarray:
+    """Moves a threshold from a score halfway to the class's next, so that no rounding drops that box."""
+    scores, labels = detections.scores, detections.labels
+    under, following = scores < thresholds[labels], np.zeros_like(thresholds)
+    np.maximum.at(following, labels[under], scores[under])
+    on_a_score = np.isin(np.arange(len(thresholds)), labels[scores == thresholds[labels]])
+    halfway = (thresholds + following) / 2
+    return np.where(on_a_score & (halfway > following), halfway, thresholds)
+
+
 def for_one_label(
     start: np.ndarray,
     detections: Boxes,

@@ -31,7 +31,7 @@ def test_a_case_worked_on_paper():
     ]
     scores = score(truths, rows, "abc")
     a, b, c = scores.per_class
-    assert (a.threshold, a.precision, a.recall, a.f1, a.mean_iou) == pytest.approx((0.7, 2 / 3, 2 / 3, 2 / 3, 0.7))
+    assert (a.threshold, a.precision, a.recall, a.f1, a.mean_iou) == pytest.approx((0.65, 2 / 3, 2 / 3, 2 / 3, 0.7))
     assert (b.precision, b.recall, b.ap) == (0, 0, 0)
     assert (c.boxes, c.ap, c.precision, c.threshold) == (0, None, None, None)
     assert scores.confusion.tolist() == [[2, 0, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0], [0, 0, 1, 0]]

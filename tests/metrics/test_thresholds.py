@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from mmx.data import Box, Sample
+from mmx.metrics.boxes import USUAL_THRESHOLD
 from mmx.metrics.detection import score_detection
 from mmx.ops.boxes import Boxes
 from mmx.ops.nms import cross_class_ious
@@ -15,9 +17,16 @@ def scored(objects, found, class_ious, thresholds=None):
 
 def test_second_labels_that_predict_drops_dont_raise_a_threshold():
     objects, found = [0] * 8 + [1, 1], [[(0.9, 0), (0.5, 1)]] * 8 + [[(0.8, 1)], [(0.3, 1)]]
-    assert scored(objects, found, None).thresholds[1] == 0.8
+    assert scored(objects, found, None).thresholds[1] == pytest.approx(0.65)
     scores = scored(objects, found, cross_class_ious(3, []))
-    assert scores.thresholds[1] == 0.3 and scores.metrics["f1"] == 1
+    assert scores.thresholds[1] == pytest.approx(0.15) and scores.metrics["f1"] == 1
+
+
+def test_rounded_scores_pass_as_the_exact_ones_did():
+    exact, rounded = ([[(0.9 + error, 0)], [(0.6 + error, 0), (0.2 + error, 0)]] for error in (0, -1e-3))
+    chosen = scored([0, 0], exact, None).thresholds
+    assert chosen == pytest.approx([0.4, USUAL_THRESHOLD, USUAL_THRESHOLD])
+    assert scored([0, 0], rounded, None, chosen).metrics["recall"] == 1
 
 
 def test_they_are_never_worse_than_those_for_raw_boxes():
