@@ -143,10 +143,10 @@ class Preprocess:
 
 
 def check_tiles(prefix: str, tile: object, overlap: object) -> None:
-    """`prefix` leads their names in a message, as options or as keys. None is not checked."""
+    """`prefix` leads their names in a message, as options or as keys."""
     if not (tile is None or (isinstance(tile, int | np.integer) and _LEAST_TILE <= int(tile) <= MAX_SIDE)):
         raise MmxError(f"{prefix}tile is a tile's side, from {_LEAST_TILE} to {MAX_SIDE} pixels, not {tile!r}.")
-    if not (overlap is None or (isinstance(overlap, int | float) and _LEAST_OVERLAP <= overlap <= _MOST_OVERLAP)):
+    if not (isinstance(overlap, int | float) and _LEAST_OVERLAP <= overlap <= _MOST_OVERLAP):
         raise MmxError(
             f"{prefix}overlap is a share of the tile's side, from {_LEAST_OVERLAP} to {_MOST_OVERLAP}, not {overlap!r}."
         )

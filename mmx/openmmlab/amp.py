@@ -23,8 +23,7 @@ _COORDINATES = (2, 4)
 class BFloat16OptimWrapper(OptimWrapper):
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
-        device = next(model.parameters()).device
-        with super().optim_context(model), torch.autocast(device.type, torch.bfloat16), _exact_coordinates(model):
+        with super().optim_context(model), _mixed(model, torch.bfloat16):
             yield
 
 
@@ -32,15 +31,15 @@ class Float16OptimWrapper(AmpOptimWrapper):
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
         # Past the stock autocast, which asks torch for its type in a deprecated way.
-        stock, device = OptimWrapper.optim_context(self, model), next(model.parameters()).device
-        with stock, torch.autocast(device.type, torch.float16), _exact_coordinates(model):
+        with OptimWrapper.optim_context(self, model), _mixed(model, torch.float16):
             yield
 
 
 @contextmanager
-def _exact_coordinates(model: torch.nn.Module) -> Iterator[None]:
+def _mixed(model: torch.nn.Module, dtype: torch.dtype) -> Iterator[None]:
     """A detector's layers keep their low precision, and all that follows from their outputs is in float32."""
-    exactly = partial(_in_float32, next(model.parameters()).device.type)
+    device = next(model.parameters()).device.type
+    exactly = partial(_in_float32, device)
     wrapped: list[tuple[torch.nn.Module, str, Callable[..., Any]]] = []
     for part in model.modules() if isinstance(getattr(model, "module", model), BaseDetector) else ():
         if isinstance(part, BaseRoIExtractor) or (
@@ -54,7 +53,8 @@ def _exact_coordinates(model: torch.nn.Module) -> Iterator[None]:
     for part, name, wrapper in wrapped:
         setattr(part, name, partial(wrapper, getattr(part, name)))
     try:
-        yield
+        with torch.autocast(device, dtype):
+            yield
     finally:
         for part, name, _ in wrapped:
             delattr(part, name)

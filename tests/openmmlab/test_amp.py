@@ -113,7 +113,11 @@ def test_boxes_reach_every_loss_in_float32(name):
     settings = load_config(f"mmdet::{name}_coco.py")[1]
     fit_to_classes(settings, 2)
     settings["model"].update({"num_queries": 20} if "num_queries" in settings["model"] else {})
+    torch.manual_seed(0)
     model, given, features = build_model(settings), [], []
+    if hasattr(model, "level_embed"):
+        # It is uninitialised memory, and `init_weights` would download the backbone.
+        torch.nn.init.normal_(model.level_embed)
     for own, part in model.named_modules():
         if own.endswith(("loss_bbox", "loss_iou")):
             part.register_forward_pre_hook(lambda _, inputs: given.extend(inputs[:2]))

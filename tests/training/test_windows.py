@@ -127,6 +127,7 @@ def test_a_preview_shows_windows(detector, scenes, monkeypatch):
         (("--tile", 8), "--tile is a tile's side, from 32 to 16384 pixels, not 8."),
         (("--tile", 20000), "--tile is a tile's side"),
         (("--cfg-options", "preprocess.overlap=0.9"), "preprocess.overlap is a share of the tile's side"),
+        (("--cfg-options", "preprocess.overlap=None"), "preprocess.overlap is a share of the tile's side"),
     ],
 )
 def test_tiles_have_limits(option, message, detector, scenes):

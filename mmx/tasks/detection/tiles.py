@@ -10,7 +10,7 @@ from mmx.inference.pipeline import infer
 from mmx.interfaces.extension import Extension, Stage
 from mmx.interfaces.model import LoadedModel
 from mmx.interfaces.task import Task, task_named
-from mmx.preprocess import check_tiles
+from mmx.preprocess import Preprocess, check_tiles
 from mmx.tasks.detection.task import Detection
 from mmx.utils.errors import MmxError
 from mmx.utils.nested import Settings
@@ -31,5 +31,5 @@ class Tiling(Extension):
         tile, overlap = self.options.get("tile"), self.options.get("overlap")
         if tile is not None and not isinstance(task, Detection):
             raise MmxError(f"--tile is for detectors, and this is a {task.model_noun}.")
-        check_tiles("--", tile, overlap)
+        check_tiles("--", tile, Preprocess.overlap if overlap is None else overlap)
         return ({"tile": int(tile)} if tile else {}) | ({"overlap": float(overlap)} if overlap else {})
