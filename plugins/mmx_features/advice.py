@@ -91,7 +91,8 @@ def _of_common_classes(samples: Sequence[Sample]) -> list[int]:
 
 
 def _rows(views: CachedViews, number: int) -> Rows:
-    view, features = views.view(number)
+    view, cached = views.view(number)
+    features = views.cache.finished(cached)
     if isinstance(views, BoxedViews):
         return cell_rows(features, view.shape, view.target)
     return image_rows(features, views.samples[number].label)

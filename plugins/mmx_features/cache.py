@@ -117,8 +117,12 @@ class FeatureCache:
             raise MmxError(
                 f"feature_cache needs a tuple of tensors, which {type(self._backbone).__name__} doesn't give."
             )
-        rows = (output[0].movedim(0, -1) if output.ndim == 4 else output[0] for output in outputs)
-        return tuple(row.to("cpu", torch.bfloat16, copy=True).contiguous() for row in rows)
+        return _as_stored(outputs)
+
+    @torch.no_grad()
+    def finished(self, features: Tensors) -> Tensors:
+        """From one image's features to the whole backbone's outputs, in the same layout."""
+        return _as_stored(self._forward(Features.of([features])))
 
     def attach(self, model: Any) -> None:
         """From now on this model takes `Features` as well as images. Its weights and their names stay as they are."""
@@ -131,6 +135,12 @@ class FeatureCache:
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
         outputs = tuple((own.movedim(-1, 1) if own.ndim == 4 else own).to(self.device, dtype) for own in batch.tensors)
         return self.trained_part(outputs) if self.trained_part else outputs
+
+
+def _as_stored(outputs: Sequence[torch.Tensor]) -> Tensors:
+    """Of a batch of one."""
+    rows = (output[0].movedim(0, -1) if output.ndim == 4 else output[0] for output in outputs)
+    return tuple(row.to("cpu", torch.bfloat16, copy=True).contiguous() for row in rows)
 
 
 def _preprocess(preprocessor: Any, data: dict[str, Any], training: bool = False) -> Any:

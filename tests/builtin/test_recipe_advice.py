@@ -66,6 +66,15 @@ def test_the_trial_decides_where_the_features_fit_the_time(task, choose, few_sha
         assert choice.config == f"mmx::{config}.py" and "in a trial" in choice.reasons[0]
 
 
+def test_the_trial_scores_the_same_maps_when_the_last_blocks_will_train(choose, few_shapes, monkeypatch):
+    tried = []
+    monkeypatch.setattr(advice, "probe_score", lambda rows: tried.append(torch.cat([own for own, _ in rows])) or 0)
+    for frozen in (3, 2):
+        changed_config(monkeypatch, "detect_accurate", "model.backbone.frozen_stages", frozen)
+        assert "in a trial" in choose(few_shapes, 60, imgsz=64).reasons[0]
+    torch.testing.assert_close(tried[2], tried[0], atol=0.1, rtol=0)
+
+
 def test_too_short_a_time_or_no_download_gets_the_fast_recipe(choose, five_batches, monkeypatch):
     def offline(*_):
         raise DownloadError("it", "offline", "")
