@@ -1,6 +1,6 @@
 """Measures mmx beside its peers on the same cores, and writes the tables of docs/figures.md.
 
-DATA holds the public sets that the page lists. On two cores, the suites minutes and curve take many hours each. To give
+DATA holds the public sets that the page lists. On two cores, the suites minutes-* and curve take many hours. To give
 both sides fewer cores, start it with taskset.
 """
 
@@ -42,7 +42,7 @@ from mmx.utils.files import cache_dir
 from mmx.utils.messages import log
 
 SUITES = {
-    "minutes": minutes.run,
+    **minutes.SUITES,
     "pretrained": pretrained.run,
     "parity": parity.run,
     "photos": accuracy.photos,
@@ -81,7 +81,6 @@ SUITES = {
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(SUITES)), help="A suite to run. Default: all.")
-@click.option("--row", "rows", multiple=True, type=click.Choice(list(minutes.ROWS)), help="Of minutes. Default: all.")
 @click.option("--set", "sets", multiple=True, type=click.Choice(minutes.ALL_SETS), help="For a suite of several.")
 @click.option("--yolo", type=click.Path(exists=True, resolve_path=True), help="For same-weights: a .pt file of --set.")
 @click.option("--work", type=Path, help="For the peers and finished trainings, which are reused. Default: mmx's cache.")
@@ -93,10 +92,12 @@ def main(
 ) -> None:
     if length != 1 and not page:
         raise click.UsageError("A trial's figures don't belong in the manual. Give it a --page of its own.")
+    if any(part.values()) and not only:
+        raise click.UsageError("--set and --yolo are for a suite. Name it with --only.")
     log.setLevel("ERROR")
     (work := (work or cache_dir() / "benchmark").absolute()).mkdir(parents=True, exist_ok=True)
     setting, page = Setting(data, work, rounds, length, **part), page or Path(__file__).parents[1] / "docs/figures.md"
-    for suite in only or (["minutes"] if any(part.values()) else SUITES):
+    for suite in only or SUITES:
         print(f"{suite}, on {processor()}", flush=True)
         setting.turns = 0
         tables = SUITES[suite](setting)

@@ -58,18 +58,20 @@ def test_the_minutes_suite_measures_only_what_is_chosen_and_missing(tool, tmp_pa
         commands.append((size, start.name))
         return machine.Measured(json.dumps({"own_map": 70 / size, "predictions": "none", "seconds": 180}), 0, 0, 0)
 
-    def run(**part):
-        setting = tool("bench.setting").Setting(tmp_path, tmp_path, 1, 1, **part)
+    def run(*sets):
+        setting = tool("bench.setting").Setting(tmp_path, tmp_path, 1, 1, sets)
         setting.copy, setting.peers = lambda *_: tmp_path, SimpleNamespace(ultralytics=ultralytics, python=str)
-        return "\n".join(map(str, minutes.run(setting)))
+        return "\n".join(map(str, minutes.SUITES["minutes-fast"](setting)))
 
     monkeypatch.setattr(machine, "mmx", mmx)
     for name in ("_with_test_split", "_download"):
         monkeypatch.setattr(minutes.Measurements, name, lambda *_: None)
-    page = run(rows=["fast"], sets=["steel"])
+    page = run("steel")
     assert commands == ["detect", (224, "yolov5n-coco.safetensors"), (320, "yolov5n-coco.safetensors")]
     assert "| `steel` | 0.300 (224 px, 90 s) | 0.312 (224 px, 180 s) | -0.013 |" in page and "lower bound" in page
-    assert run(rows=["fast"], sets=["steel"]) == run(rows=["photos"], sets=["bccd"]) == page and len(commands) == 3
+    assert run("steel") == run("flowers") == page and len(commands) == 3
+    next(tmp_path.glob("*/ultralytics-*-224px-*/result.json")).unlink()
+    assert "0.219 (320 px, 180 s; 224 px not measured)" in run("flowers")
 
 
 def test_the_curve_compares_times_at_the_peers_best_score(tool):

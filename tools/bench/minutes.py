@@ -6,6 +6,7 @@ Each measurement is a whole command with an empty cache, and is kept once it is 
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,6 +24,7 @@ from mmx.runs.folder import Run
 from mmx.utils.files import read_json
 
 SETS = ("vehicles", "aquarium", "steel", "bccd", "crosswalk")
+ALL_SETS = (*SETS, "flowers", "simulated")
 PEER, PEER_WEIGHTS = "yolov5n", "peer/yolov5n-coco.safetensors"
 SHORTEST, SHORT, LONG, PHOTOS = 90, 180, 900, 30
 IMAGES, CACHE_MB = 2000, 64
@@ -63,12 +65,11 @@ class Measurements:
         return self._kept(f"{self.setting.source}/minutes-{name}", data, train)
 
     def peer(self, data: str, usual: float, beside: Score) -> Score:
-        """The better of its runs at the usual size and at that of mmx's run `beside` it."""
-        runs = []
-        for size in sorted({SIZE, beside["size"]}) if beside else ():
-            found = self.peer_at(data, usual, size)
-            runs.append(found and {"score": found["map"], "seconds": found["seconds"], "size": size})
-        return max(runs, key=lambda run: run["score"]) if runs and all(runs) else None
+        """The better of its runs at the usual size and at that of mmx's run `beside` it. One may be `lacking`."""
+        runs = {size: self.peer_at(data, usual, size) for size in sorted({SIZE, beside["size"]})} if beside else {}
+        lacking = next((size for size, run in runs.items() if not run), None)
+        scores = [{**run, "score": run["map"], "size": size, "lacking": lacking} for size, run in runs.items() if run]
+        return max(scores, key=lambda run: run["score"], default=None)
 
     def peer_at(self, data: str, usual: float, size: int) -> Any:
         start = self.setting.data / PEER_WEIGHTS
@@ -119,7 +120,8 @@ def _cell(found: Score, with_config: bool = False) -> str:
     if not found:
         return _MISSING
     config = f", `{found['config']}`" if with_config else ""
-    return f"{found['score']:.3f} ({found['size']} px, {found['seconds']:.0f} s{config})"
+    lacking = f"; {found['lacking']} px {_MISSING}" if found.get("lacking") else ""
+    return f"{found['score']:.3f} ({found['size']} px, {found['seconds']:.0f} s{config}{lacking})"
 
 
 def _difference(first: Score, second: Score) -> str:
@@ -200,18 +202,15 @@ def cache(measured: Measurements) -> Table:
     return table
 
 
-ROWS = {"short": short, "long": long, "fast": fast, "taught": taught, "photos": photos, "cache": cache}
-ALL_SETS = (*SETS, "flowers", "simulated")
+def _suite(measure: Callable[[Measurements], Table], setting: Setting) -> list[Table]:
+    """Measures what is missing of the chosen sets, and shows all that has been measured."""
+    table = measure(Measurements(setting, setting.sets or ALL_SETS))
+    if measure in (short, long, fast):
+        table.note += " The peer is a network of 2021 with a fresh head, so a lower bound on Ultralytics."
+    if measure is not cache and not machine.has_bfloat16():
+        table.note += " Without bfloat16, the times were twice those in the headings."
+    table.note = table.note.strip()
+    return [table]
 
 
-def run(setting: Setting) -> list[Table]:
-    """Measures what is missing of the chosen rows and sets, and shows all that has been measured."""
-    sets = setting.sets or ALL_SETS
-    tables = [row(Measurements(setting, sets if name in (setting.rows or ROWS) else ())) for name, row in ROWS.items()]
-    tables[-1].note += (
-        "\n\nThe peer is YOLOv5n, a network of 2021, with a COCO-trained backbone and neck and a fresh head. So its "
-        "figures are a lower bound on what Ultralytics gives."
-        + " Without bfloat16, both sides got twice the times in the headings."
-        * (not machine.has_bfloat16())
-    )
-    return tables
+SUITES = {f"minutes-{own.__name__}": partial(_suite, own) for own in (short, long, fast, taught, photos, cache)}

@@ -29,13 +29,12 @@ class Attempt(NamedTuple):
 
 @dataclass
 class Setting:
-    """`length` scales every training's time, for trying the benchmark out. `rows` and `sets` choose among a suite's."""
+    """`length` scales every training's time, for trying the benchmark out. `sets` chooses among a suite's."""
 
     data: Path
     work: Path
     rounds: int
     length: float
-    rows: Sequence[str] = ()
     sets: Sequence[str] = ()
     # An Ultralytics detector for `same-weights`, in place of one that it trains.
     yolo: Path | None = None
