@@ -9,6 +9,8 @@ from mmx.ops.nms import suppressed_across_classes
 _MOST_ROUNDS = 8
 # Boxes under this share of their class's own best threshold take no part, which saves most of the work.
 _LOWEST_SHARE = 0.25
+# Under a class's last score nothing was judged, and saved predictions may have been cut there.
+_LAST_MARGIN = 0.02
 
 
 def best_thresholds(detections: Boxes, is_hit: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -27,13 +29,13 @@ def best_thresholds(detections: Boxes, is_hit: np.ndarray, totals: np.ndarray) -
 
 
 def with_margin(thresholds: np.ndarray, detections: Boxes) -> np.ndarray:
-    """Moves a threshold from a score halfway to the class's next, so that no rounding drops that box."""
+    """Moves a threshold from a score halfway to the class's next, so that rounding seldom drops that box."""
     scores, labels = detections.scores, detections.labels
     under, following = scores < thresholds[labels], np.zeros_like(thresholds)
     np.maximum.at(following, labels[under], scores[under])
     on_a_score = np.isin(np.arange(len(thresholds)), labels[scores == thresholds[labels]])
-    halfway = (thresholds + following) / 2
-    return np.where(on_a_score & (halfway > following), halfway, thresholds)
+    lowered = np.where(following > 0, (thresholds + following) / 2, thresholds * (1 - _LAST_MARGIN))
+    return np.where(on_a_score & (lowered > following), lowered, thresholds)
 
 
 def for_one_label(

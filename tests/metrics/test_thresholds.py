@@ -19,7 +19,7 @@ def test_second_labels_that_predict_drops_dont_raise_a_threshold():
     objects, found = [0] * 8 + [1, 1], [[(0.9, 0), (0.5, 1)]] * 8 + [[(0.8, 1)], [(0.3, 1)]]
     assert scored(objects, found, None).thresholds[1] == pytest.approx(0.65)
     scores = scored(objects, found, cross_class_ious(3, []))
-    assert scores.thresholds[1] == pytest.approx(0.15) and scores.metrics["f1"] == 1
+    assert scores.thresholds[1] == pytest.approx(0.294) and scores.metrics["f1"] == 1
 
 
 def test_rounded_scores_pass_as_the_exact_ones_did():
@@ -27,6 +27,11 @@ def test_rounded_scores_pass_as_the_exact_ones_did():
     chosen = scored([0, 0], exact, None).thresholds
     assert chosen == pytest.approx([0.4, USUAL_THRESHOLD, USUAL_THRESHOLD])
     assert scored([0, 0], rounded, None, chosen).metrics["recall"] == 1
+
+
+def test_a_threshold_stays_near_the_last_of_predictions_that_were_cut():
+    found = [[(score, 0)] for score in (0.95, 0.8, 0.55)]
+    assert 0.5 < scored([0, 0, 0], found, None).thresholds[0] < 0.55
 
 
 def test_they_are_never_worse_than_those_for_raw_boxes():
