@@ -129,7 +129,9 @@ def _difference(first: Score, second: Score) -> str:
 
 
 def _mean(scores: Sequence[Score]) -> float | None:
-    return fmean(found["score"] for found in scores if found) if all(scores) else None
+    """None until all are whole, since a size that the peer lacks could only raise its score."""
+    whole = [found["score"] for found in scores if found and not found.get("lacking")]
+    return fmean(whole) if len(whole) == len(scores) else None
 
 
 def short(measured: Measurements) -> Table:
