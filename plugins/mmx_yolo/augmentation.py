@@ -36,8 +36,10 @@ class RandomLayout(BaseTransform):
     Each is enlarged or reduced by up to `zoom` times, has its aspect ratio changed by up to `stretch` times, is
     mirrored with the chances `flip` and `flip_vertical`, is turned by up to `rotate` degrees either way, and is moved
     by up to `shift` of the side. An upright box grows to enclose its turned corners. A box that has less than
-    `least_visible` of its area left is dropped. Mosaics end at the share `mosaic_until` of the run. Everything starts
-    at `start_size` of its size, and grows to the full size by the share `grow_until`. `size` is for stock scripts.
+    `least_visible` of its area left is dropped. Mosaics end at the share `mosaic_until` of the run. They would cut
+    large objects up, so an image begins none if its median box is longer than `large_object` of the side. Everything
+    starts at `start_size` of its size, and grows to the full size by the share `grow_until`. `size` is for stock
+    scripts.
     """
 
     flip_arguments: ClassVar = {"flip": "horizontal", "flip_vertical": "vertical"}
@@ -57,6 +59,7 @@ class RandomLayout(BaseTransform):
         full_epochs: float = 0,
         size: int | None = None,
         rotate: float = 0.0,
+        large_object: float = math.inf,
     ) -> None:
         shares = {"mosaic": mosaic, "mosaic_until": mosaic_until, "flip": flip, "flip_vertical": flip_vertical}
         _check_shares("RandomLayout", **shares, shift=shift, start_size=start_size, grow_until=grow_until)
@@ -64,7 +67,7 @@ class RandomLayout(BaseTransform):
             raise MmxError("RandomLayout's zoom and stretch are factors from 1 up; 1 changes nothing.")
         if not 0 <= rotate <= 180:
             raise MmxError(f"RandomLayout's rotate is in degrees from 0 to 180, not {rotate}.")
-        self.rotate = rotate
+        self.rotate, self.large_object = rotate, large_object
         self.mosaic, self.mosaic_until, self.zoom, self.stretch, self.shift = mosaic, mosaic_until, zoom, stretch, shift
         self.flips, self.least_visible = np.array([flip, flip_vertical]), least_visible
         self.start_size, self.grow_until, self.full_epochs, self.size = start_size, grow_until, full_epochs, size
@@ -82,7 +85,8 @@ class RandomLayout(BaseTransform):
         side = min(max(side, 2 * _STRIDE), full_side)
 
         tiles, sources = [(0, 0, side, side)], [results]
-        if progress < self.mosaic_until and np.random.random() < self.mosaic * strength:
+        is_mosaic = progress < self.mosaic_until and np.random.random() < self.mosaic * strength
+        if is_mosaic and _usual_length(results) <= self.large_object * full_side:
             x, y = np.random.randint(side // 4, side - side // 4, size=2).tolist()
             tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
             sources += list(results["mix_results"])
@@ -130,6 +134,13 @@ class RandomLayout(BaseTransform):
         kept = (left_over >= np.minimum(whole, _LEAST_SIDE) - 1e-3).all(axis=1)
         kept &= left_over.prod(axis=1) > self.least_visible * whole.prod(axis=1)
         return boxes[kept], source["gt_bboxes_labels"][kept], source["gt_ignore_flags"][kept]
+
+
+def _usual_length(results: Results) -> float:
+    """The median of the labelled boxes' longer sides."""
+    boxes = results["gt_bboxes"]
+    lengths = np.maximum(boxes.widths.numpy(), boxes.heights.numpy())[~results["gt_ignore_flags"]]
+    return float(np.median(lengths)) if len(lengths) else 0.0
 
 
 def _place(boxes: BaseBoxes, linear: np.ndarray, offsets: np.ndarray, tile: tuple[int, ...]) -> tuple[np.ndarray, ...]:

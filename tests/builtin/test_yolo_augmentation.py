@@ -63,6 +63,17 @@ def test_mosaics_follow_the_runs_length_and_progress():
     assert mosaics(epochs=50, progress=0.8) == 0
 
 
+def test_an_image_of_large_objects_begins_no_mosaic():
+    def count(large_object, **changes):
+        options = {"large_object": large_object}
+        return sum(laid_out(seed, options, **changes)["gt_bboxes_labels"].any() for seed in range(20))
+
+    # The box is 60 of 128 pixels long.
+    assert count(0.46) == 0
+    assert count(0.48) > 15
+    assert count(0.46, gt_ignore_flags=np.array([True])) > 15
+
+
 def test_images_grow_to_the_full_size():
     options = {"start_size": 0.5, "grow_until": 0.5}
     assert [len(laid_out(0, options, progress=p)["img"]) for p in (0, 0.25, 0.5, 1)] == [64, 96, 128, 128]
