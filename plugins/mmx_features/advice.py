@@ -33,8 +33,6 @@ _LEAST_COVERED = 0.8
 _TRIAL_SHARE, _LEAST_IMAGES, _MOST_IMAGES, _MOST_CLASSES = 0.03, 40, 96, 8
 # The fallback's backbone goes on to learn from the data, so a frozen one must lead it by this much.
 _LEAST_LEAD = 0.17
-# With many classes, telling them apart limits a detector more than its boxes' fit does, and a small lead will do.
-_MANY_CLASSES, _LEAST_LEAD_OF_MANY = 5, 0.04
 # With one label for each image the trial can't resolve a lead, so a good score counts unless it is behind.
 _GOOD_SCORE, _MOST_LAG = 0.8, 0.02
 
@@ -66,15 +64,15 @@ def advise(situation: Situation) -> Advice:
     scores = (
         f"in a trial on {count(len(tried), 'image')}, its features scored {own:.0%} and the fast recipe's {other:.0%}"
     )
-    if _leads(own, other, has_boxes, len(situation.dataset.classes)):
+    if _leads(own, other, has_boxes):
         return Advice(True, scores)
     return Advice(False, f"{scores}, and a frozen backbone needs a clear lead")
 
 
-def _leads(own: float, other: float, has_boxes: bool, classes: int) -> bool:
+def _leads(own: float, other: float, has_boxes: bool) -> bool:
     if not has_boxes and own >= max(_GOOD_SCORE, other - _MOST_LAG):
         return True
-    return own - other > (_LEAST_LEAD_OF_MANY if classes >= _MANY_CLASSES else _LEAST_LEAD)
+    return own - other > _LEAST_LEAD
 
 
 def _backbone_views(situation: Situation, settings: Settings, store: FeatureStore) -> tuple[Any, CachedViews]:

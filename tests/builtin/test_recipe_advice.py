@@ -28,10 +28,9 @@ def test_the_probe_scores_only_what_carries_over_to_other_images():
 
 def test_frozen_features_need_a_wide_lead_or_for_a_classifier_a_good_score():
     scores = (0.7, 0.45), (0.98, 0.9), (0.8, 0.72), (1, 1)
-    assert [advice._leads(*pair, has_boxes=True, classes=3) for pair in scores] == [True, False, False, False]
-    assert [advice._leads(*pair, has_boxes=True, classes=6) for pair in scores] == [True, True, True, False]
+    assert [advice._leads(*pair, has_boxes=True) for pair in scores] == [True, False, False, False]
     scores = (0.7, 0.45), (0.94, 0.9), (1, 1), (0.85, 0.95), (0.6, 0.55)
-    assert [advice._leads(*pair, has_boxes=False, classes=3) for pair in scores] == [True, True, True, False, False]
+    assert [advice._leads(*pair, has_boxes=False) for pair in scores] == [True, True, True, False, False]
 
 
 def test_a_cell_has_the_class_of_the_smallest_box_on_it():
