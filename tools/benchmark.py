@@ -36,7 +36,7 @@ from bench import (
 )
 from bench.machine import processor
 from bench.setting import Setting
-from bench.tables import write_section
+from bench.tables import read_rows, write_section
 
 from mmx.utils.files import cache_dir
 from mmx.utils.messages import log
@@ -99,8 +99,10 @@ def main(
     setting, page = Setting(data, work, rounds, length, **part), page or Path(__file__).parents[1] / "docs/figures.md"
     for suite in only or SUITES:
         print(f"{suite}, on {processor()}", flush=True)
-        setting.turns = 0
-        tables = SUITES[suite](setting)
+        setting.turns, setting.shown = 0, read_rows(page, suite, processor())
+        if not (tables := SUITES[suite](setting)):
+            print(f"{suite} has none of the chosen sets, so its section stays.")
+            continue
         versions = ", ".join(
             [f"Python {platform.python_version()}", f"torch {version('torch')}", *setting.peers.versions()]
         )

@@ -43,7 +43,7 @@ def test_the_merge_suite_gives_the_published_figure(tool, tmp_path):
     assert [row[:2] for row in rows] == [("`published`", "0.740"), ("`grouped`", "0.740")]
 
 
-def test_the_minutes_suite_measures_only_what_is_chosen_and_missing(tool, tmp_path, monkeypatch):
+def test_the_minutes_suite_measures_what_is_chosen_and_missing_and_keeps_the_other_rows(tool, tmp_path, monkeypatch):
     minutes, machine, commands = tool("bench.minutes"), tool("bench.machine"), []
 
     def mmx(verb, *words, **_):
@@ -58,20 +58,30 @@ def test_the_minutes_suite_measures_only_what_is_chosen_and_missing(tool, tmp_pa
         commands.append((size, start.name))
         return machine.Measured(json.dumps({"own_map": 70 / size, "predictions": "none", "seconds": 180}), 0, 0, 0)
 
-    def run(*sets):
-        setting = tool("bench.setting").Setting(tmp_path, tmp_path, 1, 1, sets)
-        setting.copy, setting.peers = lambda *_: tmp_path, SimpleNamespace(ultralytics=ultralytics, python=str)
-        return "\n".join(map(str, minutes.SUITES["minutes-fast"](setting)))
+    def run(suite, *sets, work="work", processor="One"):
+        monkeypatch.setattr(benchmark, "processor", lambda: processor)
+        words = [tmp_path, "--only", suite, "--work", tmp_path / work, "--page", page, *(f"--set={s}" for s in sets)]
+        benchmark.main(list(map(str, words)), standalone_mode=False)
+        return page.read_text()
 
+    benchmark, page = tool("benchmark"), tmp_path / "page.md"
+    monkeypatch.setattr(benchmark, "log", SimpleNamespace(setLevel=str))
+    monkeypatch.setattr(benchmark.Setting, "copy", lambda *_: tmp_path)
+    monkeypatch.setattr(benchmark.Setting, "peers", SimpleNamespace(ultralytics=ultralytics, python=str, versions=list))
     monkeypatch.setattr(machine, "mmx", mmx)
     for name in ("_with_test_split", "_download"):
         monkeypatch.setattr(minutes.Measurements, name, lambda *_: None)
-    page = run("steel")
+    first = run("minutes-fast", "steel")
     assert commands == ["detect", (224, "yolov5n-coco.safetensors"), (320, "yolov5n-coco.safetensors")]
-    assert "| `steel` | 0.300 (224 px, 90 s) | 0.312 (224 px, 180 s) | -0.013 |" in page and "lower bound" in page
-    assert run("steel") == run("flowers") == page and len(commands) == 3
-    next(tmp_path.glob("*/ultralytics-*-224px-*/result.json")).unlink()
-    assert "0.219 (320 px, 180 s; 224 px not measured)" in run("flowers")
+    cells = "| 0.300 (224 px, 90 s) | 0.312 (224 px, 180 s) | -0.013 |"
+    assert f"| `steel` {cells}" in first and "lower bound" in first
+    assert run("minutes-fast", "steel") == run("minutes-fast", "flowers") == first and len(commands) == 3
+    second = run("minutes-fast", "bccd", work="other", processor="Two")
+    assert f"| `steel`, on One {cells}\n| `bccd` {cells}" in second and len(commands) == 6
+    assert f"| `steel` {cells}\n| `bccd`, on Two {cells}" in run("minutes-fast", "vehicles")
+    assert "means" not in run("minutes-long", *minutes.SETS[:4])
+    whole = run("minutes-long", minutes.SETS[4], work="other")
+    assert "The means are 0.300 and 0.312. Over the first three, mmx has 0.96 times" in whole
 
 
 def test_the_curve_compares_times_at_the_peers_best_score(tool):

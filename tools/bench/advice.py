@@ -55,7 +55,7 @@ CASES = (
 
 def run(setting: Setting) -> list[Table]:
     table = Table("Set", "Planted", "First advice", "Before", "Following it", f"{LONGER} times the epochs")
-    for case in (case for case in CASES if case.data in (setting.sets or [case.data])):
+    for case in (case for case in CASES if setting.chose(case.data)):
         name = f"{setting.source}/advice-{case.data}-{case.side}-{case.starved}-{case.halved}"
         found = setting.once(name, partial(_follow, setting, case))
         scores = [f"{found[key]:.3f}" for key in ("before", "advised", "longer")]

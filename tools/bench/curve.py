@@ -48,9 +48,8 @@ def _score(export: str, folder: Path) -> float:
 
 
 def _table(setting: Setting, data: str) -> Table:
-    measured, photos = Measurements(setting, [data]), setting.copy(data, "yolo") / "images/val"
+    measured, photos = Measurements(setting), setting.copy(data, "yolo") / "images/val"
     first = measured.ours("detect", data, SHORT)
-    assert first
     smaller = max(round(first["size"] * SHARE / _STRIDE), 2) * _STRIDE
     scores: dict[tuple[str, int], float] = {}
     sides: dict[Any, Callable[[], Measured]] = {}
@@ -76,4 +75,4 @@ def _table(setting: Setting, data: str) -> Table:
 
 
 def run(setting: Setting) -> list[Table]:
-    return [_table(setting, data) for data in SETS if data in (setting.sets or SETS)]
+    return [_table(setting, data) for data in SETS if setting.chose(data)]

@@ -29,22 +29,21 @@ PEER, PEER_WEIGHTS = "yolov5n", "peer/yolov5n-coco.safetensors"
 SHORTEST, SHORT, LONG, PHOTOS = 90, 180, 900, 30
 IMAGES, CACHE_MB = 2000, 64
 _TINY = "model.backbone.size=(64,2,2)", "model.backbone.blocks=(1,2)", "model.neck.width=32"
-_MISSING = "not measured"
 
-Score = dict[str, Any] | None
+Score = dict[str, Any]
 
 
 class Measurements:
-    """Each method gives what is kept on disk. What isn't, it measures if the set is `wanted`, or else gives None."""
+    """Each method gives what is kept on disk, or else measures it."""
 
-    def __init__(self, setting: Setting, wanted: Sequence[str]) -> None:
-        self.setting, self.wanted = setting, wanted
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
 
     def seconds(self, usual: float) -> float:
         return usual * self.setting.length * (1 if machine.has_bfloat16() else 2)
 
     def ours(
-        self, config: str | None, data: str, usual: float, teacher: Score = None, size: int | None = None
+        self, config: str | None, data: str, usual: float, teacher: Score | None = None, size: int | None = None
     ) -> Score:
         def train(folder: Path) -> dict[str, Any]:
             run, options = folder / "run", [*filter(None, [config]), "--data", self._with_test_split(data)]
@@ -62,18 +61,17 @@ class Measurements:
             }
 
         name = f"{config or 'no-config'}{'-taught' * bool(teacher)}-{data}-{usual:g}s" + f"-{size}px" * bool(size)
-        return self._kept(f"{self.setting.source}/minutes-{name}", data, train)
+        return self.setting.once(f"{self.setting.source}/minutes-{name}", train)
 
     def peer(self, data: str, usual: float, beside: Score) -> Score:
-        """The better of its runs at the usual size and at that of mmx's run `beside` it. One may be `lacking`."""
-        runs = {size: self.peer_at(data, usual, size) for size in sorted({SIZE, beside["size"]})} if beside else {}
-        lacking = next((size for size, run in runs.items() if not run), None)
-        scores = [{**run, "score": run["map"], "size": size, "lacking": lacking} for size, run in runs.items() if run]
-        return max(scores, key=lambda run: run["score"], default=None)
+        """The better of its runs at the usual size and at that of mmx's run `beside` it."""
+        runs = [{**self.peer_at(data, usual, size), "size": size} for size in sorted({SIZE, beside["size"]})]
+        best = max(runs, key=lambda run: run["map"])
+        return {**best, "score": best["map"]}
 
     def peer_at(self, data: str, usual: float, size: int) -> Any:
         start = self.setting.data / PEER_WEIGHTS
-        return trained_yolo(self.setting, PEER, data, size, self.seconds(usual), start, data in self.wanted)
+        return trained_yolo(self.setting, PEER, data, size, self.seconds(usual), start)
 
     def cached(self, images: int, megabytes: int) -> Score:
         def train(folder: Path) -> dict[str, Any]:
@@ -89,10 +87,7 @@ class Measurements:
             shutil.rmtree(scratch)
             return {"seconds": done.seconds, "megabytes": done.megabytes}
 
-        return self._kept(f"{self.setting.source}/minutes-cache-{images}-{megabytes}MB", "simulated", train)
-
-    def _kept(self, name: str, data: str, make: Callable[[Path], Any]) -> Score:
-        return self.setting.once(name, make, data in self.wanted)
+        return self.setting.once(f"{self.setting.source}/minutes-cache-{images}-{megabytes}MB", train)
 
     def _with_test_split(self, name: str) -> Path:
         """The published validation split is mmx's test split, so it chooses nothing."""
@@ -117,71 +112,72 @@ class Measurements:
 
 
 def _cell(found: Score, with_config: bool = False) -> str:
-    if not found:
-        return _MISSING
     config = f", `{found['config']}`" if with_config else ""
-    lacking = f"; {found['lacking']} px {_MISSING}" if found.get("lacking") else ""
-    return f"{found['score']:.3f} ({found['size']} px, {found['seconds']:.0f} s{config}{lacking})"
+    return f"{found['score']:.3f} ({found['size']} px, {found['seconds']:.0f} s{config})"
 
 
 def _difference(first: Score, second: Score) -> str:
-    return f"{first['score'] - second['score']:+.3f}" if first and second else ""
+    return f"{first['score'] - second['score']:+.3f}"
 
 
-def _mean(scores: Sequence[Score]) -> float | None:
-    """None until all are whole, since a size that the peer lacks could only raise its score."""
-    whole = [found["score"] for found in scores if found and not found.get("lacking")]
-    return fmean(whole) if len(whole) == len(scores) else None
-
-
-def short(measured: Measurements) -> Table:
-    headings = "No config", "`detect.py`", "`detect_accurate.py`", "No config, less the better", "The peer, 15 minutes"
-    table, pairs = Table("mAP50-95 in 3 minutes", *headings), []
-    for data in SETS:
-        chosen, *own = (measured.ours(config, data, SHORT) for config in (None, "detect", "detect_accurate"))
-        pairs.append((chosen, peer := measured.peer(data, LONG, chosen)))
-        close = _difference(chosen, max(own, key=lambda run: run["score"])) if all(own) else ""
-        table.add(f"`{data}`", _cell(chosen, True), *map(_cell, own), close, _cell(peer))
-    ours, theirs = map(_mean, zip(*pairs, strict=True))
-    if ours is not None and theirs is not None:
-        table.note = f"The mean is {ours:.3f}, and the peer's {theirs:.3f}."
+def _add_sets(table: Table, setting: Setting, sets: Sequence[str], cells: Callable[[str], Sequence[str]]) -> Table:
+    """Measures the chosen sets. The others keep the rows that the page has."""
+    for data in sets:
+        if setting.chose(data):
+            table.add(f"`{data}`", *cells(data))
+        elif row := setting.shown.get(f"`{data}`"):
+            table.add(*row)
     return table
 
 
-def _against_peer(measured: Measurements, table: Table, config: str | None, ours: float, theirs: float) -> list[Any]:
-    pairs = []
-    for data in SETS:
+def _mean(rows: Sequence[Sequence[str]], column: int) -> float:
+    """Of the scores as they are shown, since a kept row has no more."""
+    return fmean(float(row[column].split()[0]) for row in rows)
+
+
+def short(measured: Measurements) -> Table:
+    def cells(data: str) -> list[str]:
+        chosen, *own = (measured.ours(config, data, SHORT) for config in (None, "detect", "detect_accurate"))
+        return [_cell(chosen, True), *map(_cell, own), _difference(chosen, max(own, key=lambda run: run["score"]))]
+
+    table = Table("mAP50-95 in 3 minutes", "No config", "`detect.py`", "`detect_accurate.py`", "Against the better")
+    if len(rows := _add_sets(table, measured.setting, SETS, cells).rows[1:]) == len(SETS):
+        table.note = f"With no config, the mean is {_mean(rows, 1):.3f}."
+    return table
+
+
+def _against_peer(measured: Measurements, table: Table, config: str | None, ours: float, theirs: float) -> Table:
+    def cells(data: str) -> list[str]:
         own = measured.ours(config, data, ours)
-        pairs.append((own, peer := measured.peer(data, theirs, own)))
-        table.add(f"`{data}`", _cell(own, config is None), _cell(peer), _difference(own, peer))
-    return pairs
+        peer = measured.peer(data, theirs, own)
+        return [_cell(own, config is None), _cell(peer), _difference(own, peer)]
+
+    return _add_sets(table, measured.setting, SETS, cells)
 
 
 def long(measured: Measurements) -> Table:
     table = Table("mAP50-95 in 15 minutes", "No config", "The peer", "Difference")
-    ours, theirs = map(_mean, zip(*_against_peer(measured, table, None, LONG, LONG)[:3], strict=True))
-    if ours is not None and theirs:
-        table.note = f"Over the first three, {ours / theirs:.2f} times the peer's."
+    if len(rows := _against_peer(measured, table, None, LONG, LONG).rows[1:]) == len(SETS):
+        table.note = f"The means are {_mean(rows, 1):.3f} and {_mean(rows, 2):.3f}."
+        if theirs := _mean(rows[:3], 2):
+            table.note += f" Over the first three, mmx has {_mean(rows[:3], 1) / theirs:.2f} times the peer's."
     return table
 
 
 def fast(measured: Measurements) -> Table:
     table = Table("mAP50-95", "`detect.py`, 90 seconds", "The peer, 3 minutes", "Difference")
-    _against_peer(measured, table, "detect", SHORTEST, SHORT)
-    return table
+    return _against_peer(measured, table, "detect", SHORTEST, SHORT)
 
 
 def taught(measured: Measurements) -> Table:
-    headings = "`detect.py`, 15 minutes", "The teacher, 3 minutes", "`detect.py` with it, 12 minutes", "Gap closed"
-    table = Table("mAP50-95", *headings)
-    for data in SETS[:2]:
+    def cells(data: str) -> list[str]:
         alone, teacher = measured.ours("detect", data, LONG), measured.ours("detect_accurate", data, SHORT)
-        student, closed = teacher and measured.ours("detect", data, LONG - SHORT, teacher), ""
-        if alone and teacher and student:
-            gap, gain = teacher["score"] - alone["score"], student["score"] - alone["score"]
-            closed = f"{gain / gap:.0%}" if gap > 0 else "The teacher is no better"
-        table.add(f"`{data}`", *map(_cell, (alone, teacher, student)), closed)
-    return table
+        student = measured.ours("detect", data, LONG - SHORT, teacher)
+        gap, gain = teacher["score"] - alone["score"], student["score"] - alone["score"]
+        return [*map(_cell, (alone, teacher, student)), f"{gain / gap:.0%}" if gap > 0 else "The teacher is no better"]
+
+    headings = "`detect.py`, 15 minutes", "The teacher, 3 minutes", "`detect.py` with it, 12 minutes", "Gap closed"
+    return _add_sets(Table("mAP50-95", *headings), measured.setting, SETS[:2], cells)
 
 
 def photos(measured: Measurements) -> Table:
@@ -196,23 +192,24 @@ def cache(measured: Measurements) -> Table:
     cases = (images, CACHE_MB), (10 * images, CACHE_MB), (10 * images, 0)
     few, many, without = runs = [measured.cached(*case) for case in cases]
     for (number, limit), run in zip(cases, runs, strict=True):
-        cells = (f"{run['seconds']:.0f} s", f"{run['megabytes']:.0f} MB") if run else (_MISSING, "")
-        table.add(f"{number:,} simulated images, a limit of {limit} MB", *cells)
-    if few and many and without:
-        growth, more = many["seconds"] / few["seconds"], many["megabytes"] - without["megabytes"]
-        table.note = f"The time grows {growth:.1f} times, and the cache adds {more:.0f} MB."
+        label = f"{number:,} simulated images, a limit of {limit} MB"
+        table.add(label, f"{run['seconds']:.0f} s", f"{run['megabytes']:.0f} MB")
+    growth, more = many["seconds"] / few["seconds"], many["megabytes"] - without["megabytes"]
+    table.note = f"The time grows {growth:.1f} times, and the cache adds {more:.0f} MB."
     return table
 
 
-def _suite(measure: Callable[[Measurements], Table], setting: Setting) -> list[Table]:
-    """Measures what is missing of the chosen sets, and shows all that has been measured."""
-    table = measure(Measurements(setting, setting.sets or ALL_SETS))
-    if measure in (short, long, fast):
-        table.note += " The peer is a network of 2021 with a fresh head, so a lower bound on Ultralytics."
+def _suite(measure: Callable[[Measurements], Table], sets: Sequence[str], setting: Setting) -> list[Table]:
+    if not any(map(setting.chose, sets)):
+        return []
+    table = measure(Measurements(setting))
+    if measure in (long, fast):
+        table.note += " The peer is a lower bound on Ultralytics."
     if measure is not cache and not machine.has_bfloat16():
         table.note += " Without bfloat16, the times were twice those in the headings."
     table.note = table.note.strip()
     return [table]
 
 
-SUITES = {f"minutes-{own.__name__}": partial(_suite, own) for own in (short, long, fast, taught, photos, cache)}
+_SETS_OF = {short: SETS, long: SETS, fast: SETS, taught: SETS[:2], photos: ["flowers"], cache: ["simulated"]}
+SUITES = {f"minutes-{own.__name__}": partial(_suite, own, sets) for own, sets in _SETS_OF.items()}

@@ -34,11 +34,10 @@ def trained_yolo(
     size: int = SIZE,
     seconds: float | None = None,
     start: Path | None = None,
-    wanted: bool = True,
 ) -> Any:
     """Its `weights`, and its `map`: by COCO's rule as for mmx, or by its own where that gives more.
 
-    It trains from random weights, or from those in the file `start`. `wanted` is as for `Setting.once`.
+    It trains from random weights, or from those in the file `start`.
     """
 
     def train(folder: Path) -> dict[str, Any]:
@@ -52,10 +51,9 @@ def trained_yolo(
         return {**found, "map": max(scores)}
 
     details = f"-from-{start.stem}-{size}px-{seconds:.0f}s" if start else ""
-    if found := setting.once(f"ultralytics-{name}-{data}{details}", train, wanted):
-        # For its version beside the table.
-        setting.peers.python("ultralytics")
-    return found
+    # For its version beside the table.
+    setting.peers.python("ultralytics")
+    return setting.once(f"ultralytics-{name}-{data}{details}", train)
 
 
 def export_ours(model: str, kind: str, data: Path | None, folder: Path) -> str:

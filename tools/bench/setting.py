@@ -4,7 +4,7 @@ import hashlib
 import statistics
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +40,11 @@ class Setting:
     yolo: Path | None = None
     # How many the last measurement in turns took.
     turns: int = 0
+    # The rows that the page has for the suite at hand, by their labels.
+    shown: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def chose(self, data: str) -> bool:
+        return not self.sets or data in self.sets
 
     @cached_property
     def peers(self) -> Peers:
@@ -59,15 +64,10 @@ class Setting:
     def scratch(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._temporary.name))
 
-    def once(self, name: str, make: Callable[[Path], Any], wanted: bool = True) -> Any:
-        """What `make` returns for a new folder. It is kept, so a stopped benchmark goes on where it was.
-
-        One that is neither kept nor `wanted` is None.
-        """
+    def once(self, name: str, make: Callable[[Path], Any]) -> Any:
+        """What `make` returns for a new folder. It is kept, so a stopped benchmark goes on where it was."""
         home = self.work / f"{machine.processor()}, length {self.length:g}".replace(" ", "_") / name
         if not (result := home / "result.json").exists():
-            if not wanted:
-                return None
             print(f"Measuring {name}", flush=True)
             home.mkdir(parents=True, exist_ok=True)
             write_json(result, {"result": make(Path(tempfile.mkdtemp(dir=home))), "processor": machine.processor()})
