@@ -2,9 +2,13 @@
 
 DATA holds the public sets that the page lists. On two cores, the suites minutes-* and curve take many hours. To give
 both sides fewer cores, start it with taskset.
+
+With --set, the suites minutes-* keep the page's other rows, whichever versions measured them. Other suites show only
+the chosen sets.
 """
 
 import platform
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -99,7 +103,7 @@ def main(
     setting, page = Setting(data, work, rounds, length, **part), page or Path(__file__).parents[1] / "docs/figures.md"
     for suite in only or SUITES:
         print(f"{suite}, on {processor()}", flush=True)
-        setting.turns, setting.shown = 0, read_rows(page, suite, processor())
+        setting.turns, setting.shown = 0, partial(read_rows, page, suite, processor())
         if not (tables := SUITES[suite](setting)):
             print(f"{suite} has none of the chosen sets, so its section stays.")
             continue

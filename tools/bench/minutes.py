@@ -122,10 +122,11 @@ def _difference(first: Score, second: Score) -> str:
 
 def _add_sets(table: Table, setting: Setting, sets: Sequence[str], cells: Callable[[str], Sequence[str]]) -> Table:
     """Measures the chosen sets. The others keep the rows that the page has."""
+    measured = {data: [f"`{data}`", *cells(data)] for data in sets if setting.chose(data)}
+    # Only now, since the page may have changed in those hours.
+    shown = setting.shown()
     for data in sets:
-        if setting.chose(data):
-            table.add(f"`{data}`", *cells(data))
-        elif row := setting.shown.get(f"`{data}`"):
+        if row := measured.get(data) or shown.get(f"`{data}`"):
             table.add(*row)
     return table
 
@@ -140,7 +141,7 @@ def short(measured: Measurements) -> Table:
         chosen, *own = (measured.ours(config, data, SHORT) for config in (None, "detect", "detect_accurate"))
         return [_cell(chosen, True), *map(_cell, own), _difference(chosen, max(own, key=lambda run: run["score"]))]
 
-    table = Table("mAP50-95 in 3 minutes", "No config", "`detect.py`", "`detect_accurate.py`", "Against the better")
+    table = Table("mAP50-95 in 3 minutes", "No config", "`detect.py`", "`detect_accurate.py`", "No config's lead")
     if len(rows := _add_sets(table, measured.setting, SETS, cells).rows[1:]) == len(SETS):
         table.note = f"With no config, the mean is {_mean(rows, 1):.3f}."
     return table
@@ -205,8 +206,6 @@ def _suite(measure: Callable[[Measurements], Table], sets: Sequence[str], settin
     table = measure(Measurements(setting))
     if measure in (long, fast):
         table.note += " The peer is a lower bound on Ultralytics."
-    if measure is not cache and not machine.has_bfloat16():
-        table.note += " Without bfloat16, the times were twice those in the headings."
     table.note = table.note.strip()
     return [table]
 

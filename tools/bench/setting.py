@@ -4,7 +4,7 @@ import hashlib
 import statistics
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,8 +40,8 @@ class Setting:
     yolo: Path | None = None
     # How many the last measurement in turns took.
     turns: int = 0
-    # The rows that the page has for the suite at hand, by their labels.
-    shown: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Reads the rows that the page has for the suite at hand, by their labels.
+    shown: Callable[[], Mapping[str, Sequence[str]]] = dict
 
     def chose(self, data: str) -> bool:
         return not self.sets or data in self.sets

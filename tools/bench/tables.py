@@ -33,11 +33,11 @@ def read_rows(page: Path, suite: str, processor: str) -> dict[str, list[str]]:
     """A suite's rows by their labels. One that was measured on another `processor` names its own."""
     section = page.exists() and re.search(f"<!-- {suite} -->(.*?)<!-- /{suite} -->", page.read_text("utf-8"), re.DOTALL)
     lines = section[1].strip().splitlines() if section else []
-    rows = {}
+    rows, footer = {}, next((line for line in lines if "; Python " in line), "")
     for line in [line for line in lines if line.startswith("| ")][1:]:
         first, *cells = line[2:-2].split(" | ")
         label, _, named = first.partition(", on ")
-        own = named or lines[-1].partition(";")[0]
+        own = named or footer.partition(";")[0]
         rows[label] = [label if own == processor else f"{label}, on {own}", *cells]
     return rows
 
