@@ -24,6 +24,7 @@ from mmx.runs.folder import Run
 from mmx.utils.files import read_json
 
 SETS = ("vehicles", "aquarium", "steel", "bccd", "crosswalk")
+_TAUGHT_SETS = SETS[:2]
 ALL_SETS = (*SETS, "flowers", "simulated")
 PEER, PEER_WEIGHTS = "yolov5n", "peer/yolov5n-coco.safetensors"
 SHORTEST, SHORT, LONG, PHOTOS = 90, 180, 900, 30
@@ -178,7 +179,7 @@ def taught(measured: Measurements) -> Table:
         return [*map(_cell, (alone, teacher, student)), f"{gain / gap:.0%}" if gap > 0 else "The teacher is no better"]
 
     headings = "`detect.py`, 15 minutes", "The teacher, 3 minutes", "`detect.py` with it, 12 minutes", "Gap closed"
-    return _add_sets(Table("mAP50-95", *headings), measured.setting, SETS[:2], cells)
+    return _add_sets(Table("mAP50-95", *headings), measured.setting, _TAUGHT_SETS, cells)
 
 
 def photos(measured: Measurements) -> Table:
@@ -210,5 +211,5 @@ def _suite(measure: Callable[[Measurements], Table], sets: Sequence[str], settin
     return [table]
 
 
-_SETS_OF = {short: SETS, long: SETS, fast: SETS, taught: SETS[:2], photos: ["flowers"], cache: ["simulated"]}
+_SETS_OF = {short: SETS, long: SETS, fast: SETS, taught: _TAUGHT_SETS, photos: ["flowers"], cache: ["simulated"]}
 SUITES = {f"minutes-{own.__name__}": partial(_suite, own, sets) for own, sets in _SETS_OF.items()}

@@ -29,9 +29,14 @@ def percentages(shares: Iterable[float], digits: int = 0) -> str:
     return ", ".join(f"{share:.{digits}%}" for share in shares)
 
 
+def _marks(suite: str) -> tuple[str, str]:
+    return f"<!-- {suite} -->", f"<!-- /{suite} -->"
+
+
 def read_rows(page: Path, suite: str, processor: str) -> dict[str, list[str]]:
     """A suite's rows by their labels. One that was measured on another `processor` names its own."""
-    section = page.exists() and re.search(f"<!-- {suite} -->(.*?)<!-- /{suite} -->", page.read_text("utf-8"), re.DOTALL)
+    start, end = _marks(suite)
+    section = page.exists() and re.search(f"{start}(.*?){end}", page.read_text("utf-8"), re.DOTALL)
     lines = section[1].strip().splitlines() if section else []
     rows, footer = {}, next((line for line in lines if "; Python " in line), "")
     for line in [line for line in lines if line.startswith("| ")][1:]:
@@ -44,7 +49,7 @@ def read_rows(page: Path, suite: str, processor: str) -> dict[str, list[str]]:
 
 def write_section(page: Path, suite: str, tables: Sequence[Table], footer: str) -> None:
     """Between the suite's two marks, which a page that lacks them gets at its end."""
-    start, end = f"<!-- {suite} -->", f"<!-- /{suite} -->"
+    start, end = _marks(suite)
     text = page.read_text("utf-8") if page.exists() else ""
     text += "" if start in text else f"\n{start}{end}\n"
     section = "\n\n".join([start, *map(str, tables), footer, end])
